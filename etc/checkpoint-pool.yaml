@@ -1,0 +1,23 @@
+# Copy to /etc/slurm/checkpoint-pool.yaml, the same on every host.
+
+# The hosts that run slurmctld.
+controllers: [head]
+
+stores:
+  # A storage server, by its host name on the management network.
+  store1:
+    # Its NVMe/TCP address on each storage fabric.
+    fabrics:
+      a: 192.0.2.11
+      b: 198.51.100.11
+
+pools:
+  fast:
+    stores: [store1]
+    # Defaults for jobs that do not give --checkpoint-size, -keep or -expire.
+    size: 1T
+    keep: 5
+    expire: 30d
+    # Where a requeued job may also run, by the partition that it ran in.
+    alternates:
+      main: [spare]
