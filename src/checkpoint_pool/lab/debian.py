@@ -1,0 +1,82 @@
+"""A stock Debian 13 tree, whose Python also prepares files for the guests at native speed."""
+
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from checkpoint_pool.lab import cache
+from checkpoint_pool.lab.prerequisites import KEYRING
+from checkpoint_pool.lab.programs import call
+from checkpoint_pool.lab.progress import Progress, step
+
+SITE_PACKAGES = "usr/local/lib/python3.13/dist-packages"
+
+_SUITE = "trixie"
+_DEFAULT_MIRROR = "http://deb.debian.org/debian"
+_PACKAGES = (
+    "linux-image-amd64,initramfs-tools,busybox-static,systemd-sysv,udev,dbus,kmod,"
+    "slurmctld,slurmd,slurm-client,libslurm-dev,munge,gcc,libc6-dev,"
+    "nvme-cli,lvm2,thin-provisioning-tools,xfsprogs,e2fsprogs,nfs-kernel-server,fio,"
+    "python3,python3-pip-whl,procps,iproute2,less,strace"
+)
+_LEFT_OUT = (
+    "/usr/share/doc/*",
+    "/usr/share/locale/*",
+    "/usr/lib/modules/*/kernel/sound/*",
+    "/usr/lib/modules/*/kernel/drivers/gpu/*",
+    "/usr/lib/modules/*/kernel/drivers/media/*",
+    "/usr/lib/modules/*/kernel/drivers/net/ethernet/*",
+    "/usr/lib/modules/*/kernel/drivers/net/wireless/*",
+)
+
+
+@dataclass(frozen=True)
+class Debian:
+    root: Path
+
+    def python(self, *arguments: str | Path, advice: str = "") -> None:
+        """Run the guests' Python outside a chroot, where it sees this machine's pip and CA settings."""
+        libraries = self.root / "usr/lib/x86_64-linux-gnu"
+        loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", libraries)
+        call(*loader, self.root / "usr/bin/python3", "-IS", *arguments, advice=advice)
+
+
+def choose_mirror(apt_targets: str, codename: str) -> str:
+    """Pick the Debian archive among lines of "URI suite component"."""
+    for line in apt_targets.splitlines():
+        match line.split():
+            case [uri, suite, "main"] if suite in (codename, "stable") and "debian" in uri:
+                return uri
+    return _DEFAULT_MIRROR
+
+
+def _mirror() -> str:
+    release = platform.freedesktop_os_release()
+    if release["ID"] != "debian":
+        return _DEFAULT_MIRROR
+    columns = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
+    targets = call("apt-get", "indextargets", "--no-release-info", "--format", columns)
+    return choose_mirror(targets, release.get("VERSION_CODENAME", ""))
+
+
+def bootstrap(progress: Progress) -> Debian:
+    options = [
+        "--variant=apt",
+        f"--include={_PACKAGES}",
+        *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
+        _SUITE,
+    ]
+
+    def build(folder: Path) -> None:
+        mirror = _mirror()
+        with step(progress, f"installing Debian 13 from {mirror} (once; a minute or two)"):
+            # In a mount namespace of its own, an interrupted build leaves no /dev or /proc mounted.
+            call(
+                *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--keyring={KEYRING}", *options),
+                folder / "root",
+                mirror,
+                env={"INITRD": "No"},
+                advice="Check that the mirror answers, and that debian-archive-keyring is 2023.3 or newer",
+            )
+
+    return Debian(cache.built("debian", {"options": " ".join(options).encode()}, build) / "root")

@@ -1,0 +1,42 @@
+"""Installs the product on a guest with the commands that an administrator would use."""
+
+import yaml
+
+from checkpoint_pool.lab import state
+from checkpoint_pool.lab.guest import DATA_DISK, Guest
+from checkpoint_pool.lab.topology import FABRICS, HEAD, STORES
+
+UNITS = {"head": ("sckpt-controller", "sckpt-agent"), "node": ("sckpt-agent",), "store": ("sckpt-store",)}
+
+_ROLES = {"head": ("controller", "login"), "node": ("node",), "store": ("store",)}
+_POOL_ON_STORE = {"store1": "fast"}
+_KEY = "/etc/slurm/checkpoint-pool.key"
+
+
+def configuration() -> bytes:
+    settings = {
+        "controllers": [HEAD.name],
+        "stores": {
+            store.name: {"fabrics": {fabric.name: store.address(fabric) for fabric in FABRICS}}
+            for store in STORES
+        },
+        "pools": {
+            "fast": {"stores": ["store1"], "size": "1T", "max_size": "4T", "alternates": {"main": ["spare"]}}
+        },
+    }
+    return yaml.safe_dump(settings, sort_keys=False).encode()
+
+
+def install(guest: Guest) -> None:
+    """The head goes first: it makes the key and the slurm.conf lines for the others."""
+    host = guest.host
+    guest.write({"/etc/slurm/checkpoint-pool.yaml": configuration()})
+    if host != HEAD:
+        guest.write({_KEY: state.CLUSTER_KEY.read()}, mode=0o600)
+    if host.name in _POOL_ON_STORE and not guest.note("pool").read():
+        guest.call("sckpt", "pool", "create", _POOL_ON_STORE[host.name], DATA_DISK)
+        guest.note("pool").write(_POOL_ON_STORE[host.name].encode())
+    slurm_lines = guest.call("sckpt", "install", *_ROLES[host.kind])
+    if host == HEAD:
+        state.PRODUCT_SLURM_LINES.write(slurm_lines)
+        state.CLUSTER_KEY.write(guest.call("cat", _KEY))
