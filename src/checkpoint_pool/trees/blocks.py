@@ -48,13 +48,14 @@ class Hasher:
         self._threads.shutdown()
 
     def blocks(self, tree: Tree, path: bytes, size: int) -> list[tuple[int, bytes]]:
-        """The number and digest of each block that is not all zeros, as `Entry.blocks` gives them."""
+        """The number and digest of each block that is not all zeros, of a file just seen to be regular."""
         if size == 0:
             return []
-        descriptor = tree.open(path)
+        descriptor = tree.open_known(path)
         try:
             if size <= BLOCK:
-                return _hash_span(descriptor, size, range(1))
+                data = read_at(descriptor, 0, size)
+                return [] if all_zeros(data) else [(0, digest(data))]
             found: list[tuple[int, bytes]] = []
             spans = _data_spans(descriptor, size)
             while batch := list(islice(spans, _SPANS_AT_ONCE)):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -100,9 +100,9 @@ def _first_difference(tree: Tree, hasher: Hasher, manifest: Manifest) -> str | N
             return f"{shown(entry.path)} {difference}"
         if entry.kind != "file" or (entry.inode, found.inode) in verified_links:
             continue
-        for expected, actual in zip_longest(entry.blocks(), _read_blocks(hasher, tree, entry)):
-            if expected != actual:
-                return _mismatch(entry, min(block[0] for block in (expected, actual) if block))
+        blocks = _read_blocks(hasher, tree, entry)
+        if blocks != list(entry.blocks()):
+            return _mismatch(entry, min(set(blocks).symmetric_difference(entry.blocks()))[0])
         if entry.linked:
             verified_links.add((entry.inode, found.inode))
     return f"{shown(next(iter(recorded)))} is missing" if recorded else None

@@ -78,7 +78,7 @@ def _fault(file: _File, suffix: bytes) -> str | None:
         return "a truncated safetensors file" if _safetensors_is_cut(file) else None
     start = file.read(0, len(_HDF5_SIGNATURE))
     if suffix in _ZIP_SUFFIXES:
-        for magic in (_ZIP_MEMBER, _ZIP_END):
+        for magic in (_ZIP_MEMBER, _ZIP_END, _ZIP64_END):
             if start.startswith(magic) or (strict and magic.startswith(start)):
                 return "a truncated zip archive" if _zip_is_cut(file) else None
     if suffix in _HDF5_SUFFIXES:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 _DIRECTORY = os.O_PATH | os.O_DIRECTORY
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Tree:
@@ -54,7 +55,12 @@ class Tree:
         # Merely opening a device or a FIFO has effects, so the check cannot wait for fstat.
         if not stat.S_ISREG(os.lstat(name, dir_fd=directory).st_mode):
             raise OSError(errno.EINVAL, "Not a regular file")
-        return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+        return os.open(name, _FILE, dir_fd=directory)
+
+    def open_known(self, path: bytes) -> int:
+        """Like `open`, for a caller that has just seen a regular file at `path`."""
+        directory, name = self.locate(path)
+        return os.open(name, _FILE, dir_fd=directory)
 
     def _move(self, descriptor: int, path: bytes) -> None:
         if self._cursor != self._root:
