@@ -16,7 +16,6 @@ from checkpoint_pool.trees.tree import Tree
 Existing = Literal["refuse", "overwrite", "backup"]
 
 _PAGE = 4096
-_WRITEBACK_BLOCKS = 16
 
 
 def make_base(layout: Layout, existing: Existing) -> bool:
@@ -151,10 +150,6 @@ def _fill(descriptor: int, entry: Entry, kept: int, incoming: Incoming) -> None:
     for number, expected in blocks:
         data = incoming.block(entry, number, expected)
         (_write_around_zeros if entry.sparse else _write)(descriptor, data, number * BLOCK)
-        if number % _WRITEBACK_BLOCKS == _WRITEBACK_BLOCKS - 1:
-            # This starts the writeback, which would otherwise all be left for the final sync.
-            span = _WRITEBACK_BLOCKS * BLOCK
-            os.posix_fadvise(descriptor, (number + 1) * BLOCK - span, span, os.POSIX_FADV_DONTNEED)
     if omits_zeros and not entry.sparse:
         os.posix_fallocate(descriptor, 0, entry.size)
 
