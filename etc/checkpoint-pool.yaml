@@ -1,6 +1,6 @@
 # Copy to /etc/slurm/checkpoint-pool.yaml, the same on every host.
 
-# The hosts that run slurmctld.
+# The host that runs slurmctld.
 controllers: [head]
 
 stores:

@@ -1,0 +1,79 @@
+"""Checkpoint volumes for Slurm jobs.
+
+This file needs only the standard library of Python 3.9, so it can be copied into any environment.
+"""
+
+from __future__ import annotations
+
+# The `socket` module's own imports would take longer than all else here.
+import _socket
+import json
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["Failure", "save"]
+
+AGENT_SOCKET = "/run/checkpoint-pool/agent.sock"
+_PATIENCE = 15.0
+
+
+class Failure(Exception):
+    """A request failed. The message says what failed, why, and what to do."""
+
+
+def save(label: str = "", *, wait: bool = False) -> str:
+    """Makes what is in $CHECKPOINT_DIR a checkpoint, and returns its REF, such as `812@3`.
+
+    Close or flush your files first. When this returns, the checkpoint survives the loss of the node.
+    With `wait`, it also has its checksums. Raises `Failure` when no checkpoint was made.
+    """
+    directory = os.environ.get("CHECKPOINT_DIR")
+    if not directory:
+        raise Failure(
+            "there is nothing to save: $CHECKPOINT_DIR is not set. Submit the job with --checkpoint-pool=NAME"
+        )
+    return str(request(AGENT_SOCKET, "Save", directory=directory, label=label, wait=wait))
+
+
+def connect(path: str) -> _socket.socket:
+    """Connects to a service on this host, and waits a little for one that is restarting."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        connection = _socket.socket(_socket.AF_UNIX)
+        try:
+            connection.connect(path)
+            return connection
+        except OSError as error:
+            connection.close()
+            if time.monotonic() > deadline or not os.path.isdir(os.path.dirname(path)):
+                service = "sckpt-" + os.path.basename(path).split(".")[0]
+                raise Failure(
+                    f"{service} is not running on this host ({error.strerror}): ask an administrator to start it"
+                ) from None
+            time.sleep(0.2)
+
+
+def request(path: str, op: str, limit: float | None = None, **fields: object) -> Any:
+    """One call to a service on this host. `limit` is in seconds."""
+    connection = connect(path)
+    reply = b""
+    try:
+        connection.settimeout(limit)
+        connection.sendall(json.dumps({"v": 1, "op": op, **fields}).encode() + b"\n")
+        while not reply.endswith(b"\n"):
+            received = connection.recv(65536)
+            if not received:
+                raise ConnectionError("it stopped")
+            reply += received
+    except OSError as error:
+        raise Failure(f"the checkpoint service on this host did not answer ({error}): try again") from None
+    finally:
+        connection.close()
+    frame = json.loads(reply)
+    if "error" in frame:
+        raise Failure(frame["message"])
+    return frame["ok"]

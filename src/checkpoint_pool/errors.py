@@ -1,8 +1,8 @@
 """The ways in which a request fails. A message says what failed, why, and what to do."""
 
+from checkpoint_pool import Failure
 
-class Failure(Exception):
-    """A failure that is reported to a person as it stands, without a traceback."""
+__all__ = ["Failure", "Refused", "Unavailable", "Verifying"]
 
 
 class Refused(Failure):
@@ -11,3 +11,7 @@ class Refused(Failure):
 
 class Unavailable(Failure):
     """Something that the request needs is down, busy or silent. The same request may succeed later."""
+
+
+class Verifying(Unavailable):
+    """The store is still reading a checkpoint to check it, and goes on doing so."""

@@ -51,9 +51,7 @@ def knock(lab: Lab, host: str, address: str) -> str:
 def test_a_batch_job_runs_on_every_node_and_writes_to_the_shared_home(lab: Lab) -> None:
     def submit(node: str) -> str:
         partition = "main" if node in ("n1", "n2") else "spare"
-        return output(
-            lab, "head", f"sbatch -W -p {partition} -w {node} -o on-{node} --wrap hostname", "user1"
-        )
+        return output(lab, "head", f"sbatch -W -p {partition} -w {node} -o on-{node} --wrap hostname", "user1")
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(submit, NODES))

@@ -279,9 +279,7 @@ def test_an_unsafe_manifest_is_not_followed(out, entries):
         Download(Manifest(tuple(entries)), b"", out, "overwrite")
 
 
-@pytest.mark.parametrize(
-    "asked", [b"", b"junk", bytes(1000), *map(encode_request, ([0], [0, 0, 0], [0, -1], [0, 5]))]
-)
+@pytest.mark.parametrize("asked", [b"", b"junk", bytes(1000), *map(encode_request, ([0], [0, 0, 0], [0, -1], [0, 5]))])
 def test_a_bad_request_is_refused_at_once(root, asked):
     with pytest.raises(Refused):
         send(root, scan(root), asked)

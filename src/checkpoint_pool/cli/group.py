@@ -5,8 +5,27 @@ from importlib import import_module
 import click
 
 from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.text import printable
 
 _MODULES = {
+    "save": "saving",
+    "list": "looking",
+    "show": "story",
+    "ls": "files",
+    "get": "files",
+    "verify": "editing",
+    "pin": "editing",
+    "unpin": "editing",
+    "extend": "editing",
+    "resize": "editing",
+    "rm": "editing",
+    "undelete": "editing",
+    "pools": "looking",
+    "install": "setup",
+    "pool": "setup",
+    "store": "services",
+    "agent": "services",
+    "controller": "services",
     "lab": "lab",
 }
 
@@ -25,11 +44,15 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Failure as failure:
-            click.echo(f"sckpt: {failure}", err=True)
+            for line in f"sckpt: {failure}".split("\n"):
+                click.echo(printable(line), err=True)
             ctx.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="slurm-checkpoint-pool")
 def sckpt() -> None:
-    """Checkpoint volumes for Slurm jobs."""
+    """Checkpoint volumes for Slurm jobs.
+
+    A REF is JOB, NAME, JOB@N or NAME@N. Without @N it means the newest good checkpoint.
+    """

@@ -160,9 +160,7 @@ class Lab:
             guest.power_on(made_from, accelerator)
             guest.call("true")
 
-        with step(
-            self._progress, f"booting {_names(hosts)} ({'KVM' if accelerator == 'kvm' else 'emulated'})"
-        ):
+        with step(self._progress, f"booting {_names(hosts)} ({'KVM' if accelerator == 'kvm' else 'emulated'})"):
             on_each(hosts, boot)
 
     def _start_services(self, host: Host) -> None:

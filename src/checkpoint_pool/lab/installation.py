@@ -17,12 +17,10 @@ def configuration() -> bytes:
     settings = {
         "controllers": [HEAD.name],
         "stores": {
-            store.name: {"fabrics": {fabric.name: store.address(fabric) for fabric in FABRICS}}
-            for store in STORES
+            store.name: {"fabrics": {fabric.name: store.address(fabric) for fabric in FABRICS}} for store in STORES
         },
-        "pools": {
-            "fast": {"stores": ["store1"], "size": "1T", "max_size": "4T", "alternates": {"main": ["spare"]}}
-        },
+        "fast_detection": {"enabled": True},
+        "pools": {"fast": {"stores": ["store1"], "size": "1T", "max_size": "4T", "alternates": {"main": ["spare"]}}},
     }
     return yaml.safe_dump(settings, sort_keys=False).encode()
 

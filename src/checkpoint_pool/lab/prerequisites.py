@@ -46,9 +46,7 @@ def install_missing(progress: Progress) -> None:
     if platform.machine() != "x86_64":
         raise Refused(f"the lab runs on x86-64 only, and this machine is {platform.machine()}")
     missing = [
-        package
-        for program, package in _PACKAGE_OF_PROGRAM.items()
-        if shutil.which(program, path=search_path()) is None
+        package for program, package in _PACKAGE_OF_PROGRAM.items() if shutil.which(program, path=search_path()) is None
     ]
     if not KEYRING.exists():
         missing.append("debian-archive-keyring")

@@ -14,9 +14,7 @@ from checkpoint_pool.lab import cache
 from checkpoint_pool.lab.debian import SITE_PACKAGES, Debian
 
 _DISTRIBUTION = "slurm-checkpoint-pool"
-_READ_BY_INSTALL = tuple(
-    f"checkpoint_pool/{name}" for name in ("shipped/", "install/", "hooks.py", "__init__.py")
-)
+_READ_BY_INSTALL = tuple(f"checkpoint_pool/{name}" for name in ("shipped/", "install/", "hooks.py", "__init__.py"))
 
 # The exchange leaves no moment at which a running job's hook would find half a package.
 UNPACK = f"""
@@ -65,9 +63,7 @@ class Product:
     @property
     def install_digest(self) -> str:
         """Changes when restarting the services is not enough, and `sckpt install` must run again."""
-        return cache.digest(
-            {name: data for name, data in self.files.items() if name.startswith(_READ_BY_INSTALL)}
-        )
+        return cache.digest({name: data for name, data in self.files.items() if name.startswith(_READ_BY_INSTALL)})
 
     def archive(self, debian: Debian) -> bytes:
         """A tar file for UNPACK, with byte code for the guests' Python."""

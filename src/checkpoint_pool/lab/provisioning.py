@@ -26,9 +26,7 @@ class Stage:
     covers: "Stage | None" = None
 
     def is_due(self, host: Host) -> bool:
-        return (
-            host.kind in self.kinds and Guest(host).note(f"{self.name}-done").read() != self.inputs().encode()
-        )
+        return host.kind in self.kinds and Guest(host).note(f"{self.name}-done").read() != self.inputs().encode()
 
     def perform(self, host: Host) -> None:
         guest = Guest(host)

@@ -39,9 +39,7 @@ _SECONDS = 180
 def files() -> dict[str, bytes]:
     include = f"include {_DROP_IN}\n".encode()
     return {
-        "/etc/slurm/slurm.conf": b"\n".join(
-            [_SLURM_CONF.encode(), state.PRODUCT_SLURM_LINES.read(), include]
-        ),
+        "/etc/slurm/slurm.conf": b"\n".join([_SLURM_CONF.encode(), state.PRODUCT_SLURM_LINES.read(), include]),
         "/etc/slurm/cgroup.conf": b"CgroupPlugin=cgroup/v2\n",
     }
 

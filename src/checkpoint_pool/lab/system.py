@@ -70,9 +70,7 @@ def customise(root: Path) -> None:
     call("chroot", root, "systemctl", "--root=/", "enable", *_ENABLED)
     _mask(root / "etc/systemd/system", _MASKED.split())
     rules = root.glob("usr/lib/udev/rules.d/*.rules")
-    _mask(
-        root / "etc/udev/rules.d", [each.name for each in rules if each.stem not in _UDEV_RULES_KEPT.split()]
-    )
+    _mask(root / "etc/udev/rules.d", [each.name for each in rules if each.stem not in _UDEV_RULES_KEPT.split()])
     generators = root.glob("usr/lib/systemd/system-generators/*")
     unused = [each.name for each in generators if each.name not in _GENERATORS_KEPT]
     _mask(root / "etc/systemd/system-generators", unused)

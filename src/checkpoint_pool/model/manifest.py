@@ -125,9 +125,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
     def changed_bytes(self, earlier: "Manifest | None") -> int:
         """The bytes in blocks of data that are new or different. A copy is new; a renamed file is not."""
-        unclaimed = Counter(
-            block for entry in (earlier or Manifest()).distinct_files() for block in entry.blocks()
-        )
+        unclaimed = Counter(block for entry in (earlier or Manifest()).distinct_files() for block in entry.blocks())
         changed = 0
         for entry in self.distinct_files():
             for block in entry.blocks():

@@ -48,8 +48,7 @@ def survey(layout: Layout) -> Survey:
                     found.resumable[place] = count
     except OSError as error:
         raise Failure(
-            f"cannot look at {layout.shown(place)}: {error.strerror}. "
-            "Mend that, or choose another destination"
+            f"cannot look at {layout.shown(place)}: {error.strerror}. Mend that, or choose another destination"
         ) from error
     return found
 

@@ -75,9 +75,7 @@ class Writer:
         status = self._tree.status(place)
         if status and os.path.samestat(status, os.lstat(source_name, dir_fd=source_directory)):
             return
-        os.link(
-            source_name, partial, src_dir_fd=source_directory, dst_dir_fd=directory, follow_symlinks=False
-        )
+        os.link(source_name, partial, src_dir_fd=source_directory, dst_dir_fd=directory, follow_symlinks=False)
         self._publish(partial, place, identical)
 
     def set_metadata(self, place: bytes, entry: Entry) -> None:
@@ -108,9 +106,7 @@ def _make_room(
     if not _exists(directory, name):
         return
     if existing == "refuse":
-        raise Refused(
-            f"{layout.shown(place)} appeared during the copy. Add --overwrite or --backup to replace it"
-        )
+        raise Refused(f"{layout.shown(place)} appeared during the copy. Add --overwrite or --backup to replace it")
     if existing == "backup":
         backups = (b"%b.~%d~" % (name, number) for number in count(1))
         parent = place.removesuffix(name)

@@ -1,0 +1,1 @@
+eval "$(_SCKPT_COMPLETE=bash_source sckpt)"

@@ -1,0 +1,3 @@
+from checkpoint_pool.cli import main
+
+main()

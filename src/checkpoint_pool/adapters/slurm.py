@@ -1,0 +1,230 @@
+"""Slurm, through its own commands."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters.commands import CommandFailed, User
+from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.model import hostlist
+from checkpoint_pool.model.series import Terms
+from checkpoint_pool.model.slurm import Job, Needs, Node
+from checkpoint_pool.model.units import parse_time
+
+_VARIABLES = {"SLURM_TIME_FORMAT": "%s"}
+_NOTHING = ("", "(null)", "N/A", "*", "n/a")
+_MOST_LISTED = 5000
+_SETTINGS_LAST = 300
+_AT_ONCE = asyncio.Semaphore(8)
+
+_JOB_FIELDS = (
+    "JobArrayID UserID State SubmitTime RestartCnt Reason PriorityLong Nice BatchFlag Requeue Partition "
+    "EligibleTime EndTime PreemptTime admin_comment Comment"
+).split()
+_REQUESTS = {
+    "Account": "account",
+    "NumNodes": "nodes",
+    "NumTasks": "ntasks",
+    "cpus-per-task": "cpus-per-task",
+    "ReqNodes": "nodelist",
+    "Licenses": "licenses",
+    "WCKey": "wckey",
+}
+_GPU_REQUESTS = {"tres-per-job": "gpus", "tres-per-task": "gpus-per-task"}
+
+
+async def _run(*words: str, limit: float = 30) -> str:
+    try:
+        async with _AT_ONCE:
+            return await commands.run(*words, limit=limit, variables=_VARIABLES)
+    except CommandFailed as failure:
+        raise Unavailable(str(failure)) from None
+
+
+async def _table(program: str, fields: Sequence[str], *options: str) -> list[dict[str, str]]:
+    """The separator is drawn anew each time, so that no job's name or comment can imitate it."""
+    separator = f"~{secrets.token_hex(8)}~"
+    layout = ",".join(f"{field}:{separator}" for field in fields)
+    cells = (await _run(program, "--noheader", "--all", f"--Format={layout}", *options)).split(separator)[:-1]
+    values = ["" if cell.strip() in _NOTHING else cell.strip() for cell in cells]
+    return [dict(zip(fields, values[at : at + len(fields)], strict=True)) for at in _starts(values, fields)]
+
+
+def _starts(values: Sequence[str], fields: Sequence[str]) -> range:
+    if len(values) % len(fields):
+        raise Unavailable("Slurm's listing was cut short")
+    return range(0, len(values), len(fields))
+
+
+def _only(labels: Collection[str]) -> str:
+    # Given a single id, squeue fails for a job that is gone just as it does when slurmctld is.
+    return f"--jobs={','.join([*labels, min(labels)])}"
+
+
+class Slurm:
+    def __init__(self) -> None:
+        self._settings: tuple[float, dict[str, str]] | None = None
+
+    async def settings(self) -> Mapping[str, str]:
+        if self._settings is None or time.monotonic() - self._settings[0] > _SETTINGS_LAST:
+            listing = await _run("scontrol", "show", "config")
+            self._settings = (time.monotonic(), dict(re.findall(r"^(\S+) += (.*)$", listing, re.MULTILINE)))
+        return self._settings[1]
+
+    async def slurm_uid(self) -> int:
+        return int((await self.settings())["SlurmUser"].rpartition("(")[2].rstrip(")"))
+
+    async def requeue_delay(self) -> int:
+        """How long Slurm keeps every requeued job waiting."""
+        lifetime = re.search(r"cred_expire=([0-9]+)", (await self.settings()).get("AuthInfo", ""))
+        return int(lifetime[1] if lifetime else 120) + 1
+
+    async def jobs(self, labels: Collection[str] | None = None) -> dict[str, Job]:
+        """All jobs, or those of `labels` that Slurm still knows."""
+        if labels is not None and not labels:
+            return {}
+        only = [_only(labels)] if labels and len(labels) <= _MOST_LISTED else []
+        rows = await _table("squeue", _JOB_FIELDS, "--array", "--states=all", *only)
+        return {row["JobArrayID"]: _job(row) for row in rows}
+
+    async def job(self, label: str) -> Job | None:
+        return (await self.jobs([label])).get(label)
+
+    async def label_of(self, job: int) -> str:
+        rows = await _table("squeue", ("JobID", "JobArrayID"), "--states=running,configuring", _only([str(job)]))
+        return next((row["JobArrayID"] for row in rows if row["JobID"] == str(job)), str(job))
+
+    async def needs(self, label: str) -> Needs:
+        fields = [*_REQUESTS, *_GPU_REQUESTS, "QOS", "tres-per-node", "Feature", "TimeLimit", "Reservation"]
+        rows = await _table("squeue", fields, "--array", _only([label]))
+        if not rows:
+            raise Unavailable(f"job {label} has left the queue")
+        row = rows[0]
+        # Only `scontrol` tells memory per node from memory per CPU. An owner who imitates it gains nothing.
+        details = await _run("scontrol", "show", "job", label)
+        excluded = await _run("squeue", "--noheader", "--all", "--array", "--format=%x", _only([label]))
+        arguments = [f"--{option}={row[field]}" for field, option in _REQUESTS.items() if row[field]]
+        for field, option in _GPU_REQUESTS.items():
+            if gpus := re.search(r"gres[:/]gpu[:=]([^,]+)", row[field]):
+                arguments.append(f"--{option}={gpus[1].replace('=', ':')}")
+        if memory := re.search(r" MinMemory(Node|CPU)=([1-9][0-9]*[KMGT]?) ", details):
+            arguments.append(f"--{'mem' if memory[1] == 'Node' else 'mem-per-cpu'}={memory[2]}")
+        limit = row["TimeLimit"]
+        return Needs(
+            terms=Terms(
+                qos=row["QOS"] or None,
+                gres=re.sub(r"\bgres[:/]", "", row["tres-per-node"]) or None,
+                constraint=row["Feature"] or None,
+                minutes=-(-parse_time(limit) // 60) if limit[:1].isdigit() else None,
+                reservation=row["Reservation"] or None,
+            ),
+            excluded=hostlist.expand(excluded.strip().replace("(null)", "")),
+            arguments=tuple(arguments),
+        )
+
+    async def nodes(self) -> dict[str, Node]:
+        fields = ("NodeList", "PartitionName", "StateLong", "NodeAddr", "Port", "CPUsState")
+        nodes: dict[str, Node] = {}
+        for row in await _table("sinfo", fields, "--Node"):
+            name, (_, idle, _, total) = row["NodeList"], row["CPUsState"].split("/")
+            nodes[name] = Node(
+                name=name,
+                partitions=(*(nodes[name].partitions if name in nodes else ()), row["PartitionName"]),
+                state=row["StateLong"],
+                address=row["NodeAddr"] or name,
+                port=int(row["Port"]),
+                idle_cpus=int(idle),
+                cpus=int(total),
+            )
+        return nodes
+
+    async def partitions(self) -> list[str]:
+        return (await _run("sinfo", "--noheader", "--all", "--format=%R", limit=10)).split()
+
+    async def would_start(self, user: User, partitions: Iterable[str], needs: Needs) -> int:
+        """Asks, as the owner, when such a job would start. Refused with Slurm's reason if it never would."""
+        terms = needs.terms
+        optional = {
+            "qos": terms.qos,
+            "gres": terms.gres,
+            "constraint": terms.constraint,
+            "time": terms.minutes,
+            "reservation": terms.reservation,
+            "exclude": ",".join(needs.excluded),
+        }
+        options = [f"--{name}={value}" for name, value in optional.items() if value]
+        return await self.test_submission(user, ",".join(partitions), [*needs.arguments, *options, "--wrap=true"], "/")
+
+    async def test_submission(self, user: User, partition: str, arguments: Sequence[str], directory: str) -> int:
+        try:
+            said = await commands.run(
+                *("env", "--chdir", directory, commands.find("sbatch"), "--test-only", *arguments),
+                user=user,
+                variables=_VARIABLES | {"SBATCH_PARTITION": partition},
+                limit=15,
+                errors_too=True,
+            )
+        except CommandFailed as failure:
+            kind = Unavailable if re.search(r"Unable to contact|timed out", failure.said) else Refused
+            raise kind(failure.said.rpartition("allocation failure: ")[2]) from None
+        return int(start[1]) if (start := re.search(r" to start at ([0-9]+)", said)) else 0
+
+    async def update(self, label: str, **fields: object) -> None:
+        await _run("scontrol", "update", f"JobId={label}", *(f"{name}={fields[name]}" for name in fields))
+
+    async def update_terms(self, label: str, old: Terms, new: Terms, **fields: object) -> None:
+        names = {"qos": "QOS", "gres": "Gres", "constraint": "Features", "reservation": "ReservationName"}
+        for term, name in (names | {"minutes": "TimeLimit"}).items():
+            if getattr(old, term) != getattr(new, term):
+                fields[name] = getattr(new, term) or ("UNLIMITED" if term == "minutes" else "")
+        await self.update(label, **fields)
+
+    async def requeue(self, label: str) -> None:
+        await _run("scontrol", "requeue", label)
+
+    async def hold(self, label: str) -> None:
+        await _run("scontrol", "uhold", label)
+
+    async def release(self, label: str) -> None:
+        await _run("scontrol", "release", label)
+
+    async def signal(self, label: str, name: str, batch: bool) -> None:
+        await _run("scancel", f"--signal={name}", *(["--batch"] if batch else []), label)
+
+    async def write_to_job(self, job: int, text: str) -> None:
+        await _run("scontrol", "notify", str(job), text)
+
+    async def mark_down(self, node: str, reason: str) -> None:
+        await _run("scontrol", "update", f"NodeName={node}", "State=DOWN", f"Reason={reason}")
+
+    async def submit(self, user: User, options: Sequence[str], script: str) -> str:
+        variables = {"USER": commands.user_name(user.uid)}
+        said = await commands.run("sbatch", "--parsable", *options, user=user, text=script, variables=variables)
+        return said.strip().partition(";")[0]
+
+    async def cancel(self, label: str) -> None:
+        await _run("scancel", label)
+
+
+def _job(row: Mapping[str, str]) -> Job:
+    return Job(
+        label=row["JobArrayID"],
+        uid=int(row["UserID"]),
+        state=row["State"],
+        submitted=int(row["SubmitTime"] or 0),
+        restarts=int(row["RestartCnt"] or 0),
+        reason=row["Reason"],
+        priority=int(row["PriorityLong"]),
+        nice=int(row["Nice"] or 0),
+        batch=row["BatchFlag"] != "0",
+        requeue=row["Requeue"] != "0",
+        partitions=tuple(row["Partition"].split(",")),
+        eligible=int(row["EligibleTime"]) if row["EligibleTime"].isdigit() else None,
+        ends=int(row["EndTime"]) if row["EndTime"].isdigit() else None,
+        preempted=row["PreemptTime"].isdigit(),
+        admin_comment=row["admin_comment"],
+        comment=row["Comment"],
+    )

@@ -1,0 +1,1 @@
+"""Compute and login nodes: connecting, mounting, watching and freezing volumes."""

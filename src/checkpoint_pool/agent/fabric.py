@@ -1,0 +1,137 @@
+"""Brings an export to a directory on this node, stage by stage. Jobs, recovery and drills share this path."""
+
+import asyncio
+import secrets
+import socket
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from checkpoint_pool.adapters import mounts, nvme, tasks
+from checkpoint_pool.config import Config
+from checkpoint_pool.errors import Failure
+from checkpoint_pool.model import places
+from checkpoint_pool.model.fabric import Host
+from checkpoint_pool.model.manifest import Manifest
+from checkpoint_pool.model.probe import Export, Probe, Stage, StageName
+from checkpoint_pool.rpc.agent_calls import Prove
+from checkpoint_pool.trees import checksums
+
+REACH_LIMIT = 3
+STAGE_LIMIT = 30
+
+
+def _described(error: BaseException) -> str:
+    return "timed out" if isinstance(error, TimeoutError) else str(getattr(error, "strerror", None) or error)
+
+
+class Fabric:
+    def __init__(self, config: Config, node: str, host: Host) -> None:
+        self.node = node
+        self._config, self._host = config, host
+        self._in_use: Counter[str] = Counter()
+
+    @contextmanager
+    def using(self, export: Export) -> Iterator[None]:
+        """Connections that nothing uses are strays."""
+        self._in_use[export.name] += 1
+        try:
+            yield
+        finally:
+            self._in_use -= Counter([export.name])
+
+    async def drop_strays(self) -> None:
+        strays = {each.export for each in nvme.connections()} - self._in_use.keys()
+        await asyncio.gather(*map(self.disconnect, strays))
+
+    async def prove(self, call: Prove) -> Probe:
+        directory = places.PROBES / secrets.token_hex(6)
+        with self.using(call.export):
+            try:
+                probe = await self.bring_up(call.export, directory, mounts.mount_snapshot)
+            finally:
+                await self.disconnect(call.export.name, then_unmount=directory)
+        return probe
+
+    async def bring_up(self, export: Export, directory: Path, mount: Callable[[Path, Path], None]) -> Probe:
+        """Stops at the first stage that fails. The caller cleans up."""
+        dead: dict[str, str] = {}
+        damage: str | None = None
+
+        async def connect() -> None:
+            dead.update(await self.connect(export))
+            if len(dead) == len(self._config.stores[export.store].fabrics):
+                reasons = ", ".join(dict.fromkeys(dead.values()))
+                raise Failure(f"cannot connect on fabric {' or '.join(dead)} ({reasons})")
+
+        async def attach() -> None:
+            while not (device := nvme.device(export.name, export.uuid)):  # noqa: ASYNC110 - sysfs has no events
+                await asyncio.sleep(0.01)
+            await tasks.in_thread(mount, device, directory)
+
+        async def read() -> None:
+            nonlocal damage
+            if export.sample:
+                damage = await tasks.in_thread(checksums.sample_damage, directory, Manifest.decode(export.sample))
+
+        async def integrity() -> None:
+            if damage:
+                raise Failure(damage)
+
+        steps: dict[StageName, Callable[[], Awaitable[None]]] = {
+            "resolve": lambda: self._resolve(export.store),
+            "connect": connect,
+            "attach": attach,
+            "read": read,
+            "integrity": integrity,
+        }
+        stages: list[Stage] = []
+        for name, step in steps.items():
+            began, problem = time.monotonic(), ""
+            try:
+                await asyncio.wait_for(step(), STAGE_LIMIT)
+            except (Failure, OSError) as error:
+                problem = _described(error)
+            stages.append(Stage(name, round(time.monotonic() - began, 3), problem))
+            if problem:
+                break
+        return Probe(self.node, export.store, tuple(stages), tuple(dead))
+
+    async def _resolve(self, store: str) -> None:
+        if store not in self._config.stores:
+            raise Failure(f"the node's {places.CONFIG} has no such store")
+        await nvme.load()
+        addresses = self._config.stores[store].fabrics.values()
+        for address in addresses:
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
+                # Looks up the route, and sends nothing.
+                return route.connect((address, 1))
+        raise Failure(f"no route to {' or '.join(addresses)}")
+
+    async def connect(self, export: Export) -> dict[str, str]:
+        """Adds the paths that are missing. Gives the fabrics that failed, with the reasons."""
+        store = self._config.stores[export.store]
+        present = {each.address for each in nvme.connections(export.name)}
+        missing = {name: address for name, address in store.fabrics.items() if address not in present}
+
+        async def add(address: str) -> None:
+            await nvme.reach(address, store.nvme_port, REACH_LIMIT)
+            await tasks.in_thread(nvme.connect, export.name, address, store.nvme_port, self._host)
+
+        results = await asyncio.gather(*map(add, missing.values()), return_exceptions=True)
+        return {name: _described(error) for name, error in zip(missing, results, strict=True) if error}
+
+    async def disconnect(self, export: str, then_unmount: Path | None = None) -> None:
+        """I/O that waits for the store fails from here on, so the unmount cannot hang."""
+        if then_unmount and is_reachable(export):
+            await asyncio.wait([tasks.in_thread(mounts.release, then_unmount)], timeout=STAGE_LIMIT)
+        await asyncio.gather(*(tasks.in_thread(nvme.disconnect, each) for each in nvme.connections(export)))
+        if then_unmount:
+            await tasks.in_thread(mounts.unmount, then_unmount)
+
+
+def is_reachable(export: str) -> bool:
+    return any(each.state == "live" for each in nvme.connections(export))

@@ -1,0 +1,139 @@
+"""Answers the SPANK shim when a job is submitted. The controller checks the options again."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from checkpoint_pool.adapters import commands, processes
+from checkpoint_pool.adapters.commands import User
+from checkpoint_pool.adapters.slurm import Slurm
+from checkpoint_pool.config import Config
+from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model.options import Options
+from checkpoint_pool.model.text import printable
+from checkpoint_pool.rpc.channel import Channel
+from checkpoint_pool.rpc.client import Cluster
+from checkpoint_pool.rpc.user_calls import ListCheckpoints
+from checkpoint_pool.rules import admission
+
+LONGEST_REQUEST = 256 << 10
+ADVICE_LIMIT = 5
+
+
+class Submissions:
+    def __init__(self, config: Config, cluster: Cluster, slurm: Slurm) -> None:
+        self._config, self._cluster, self._slurm = config, cluster, slurm
+
+    async def answer(self, channel: Channel) -> None:
+        request = b""
+        async with asyncio.timeout(20):
+            while len(request) < LONGEST_REQUEST and (more := await channel.read()):
+                request += more
+        pid, uid, gid = channel.credentials()
+        try:
+            options = await self._admit(request, uid)
+            remarks = await self._advice(options, pid, User(uid, gid))
+            reply = "+" + "".join(f"checkpoint-pool: {printable(remark)}\n" for remark in remarks)
+        except Failure as failure:
+            reply = f"-{printable(str(failure))[:4000]}"
+        await channel.write(reply.encode())
+
+    async def _admit(self, request: bytes, uid: int) -> Options:
+        try:
+            version, *words = request.decode().removesuffix("\0").split("\0")
+        except UnicodeError:
+            raise Refused("an option's value is not UTF-8 text") from None
+        if version != "1":
+            raise Refused("the SPANK plugin and the agent are of different releases: run `sckpt install` again")
+        values = dict(zip(words[::2], words[1::2], strict=False))
+        partitions = None
+        if "partitions" in values:
+            with suppress(Unavailable):
+                partitions = await self._slurm.partitions()
+        options = admission.admit(values, self._config, partitions)
+        if options.source and not options.name:
+            try:
+                with suppress(Unavailable):
+                    await self._cluster.store_of(options.pool).ask(ListCheckpoints(options.source, uid=uid))
+            except Refused as error:
+                # A job that is still queued has no series yet, and may be this one's dependency.
+                with suppress(Unavailable):
+                    if not (options.source.series[0].isdigit() and await self._is_queued(options.source.series)):
+                        raise Refused(f"--checkpoint-from: {error}") from None
+        return options
+
+    async def _is_queued(self, label: str) -> bool:
+        job = await self._slurm.job(label)
+        return job is not None and not job.finished
+
+    async def _advice(self, options: Options, pid: int, user: User) -> list[str]:
+        program, *arguments = processes.words(pid) or [""]
+        if os.path.basename(program) != "sbatch" or "--test-only" in arguments:
+            return []
+        try:
+            directory = processes.working_directory(pid)
+        except OSError:
+            return []
+        script = asyncio.ensure_future(_script_head(arguments, user, directory))
+        questions = [
+            asyncio.ensure_future(self._about_output(arguments, script)),
+            asyncio.ensure_future(self._about_alternates(options, arguments, user, directory, script)),
+        ]
+        await asyncio.wait(questions, timeout=ADVICE_LIMIT)
+        answered = [each for each in questions if not each.cancel() and not each.exception()]
+        return [remark for each in answered if (remark := each.result())]
+
+    async def _about_output(self, arguments: Sequence[str], script: asyncio.Future[str]) -> str:
+        if (await self._slurm.settings()).get("JobFileAppend") in ("1", "Yes", "yes"):
+            return ""
+        said = " ".join(arguments) + await script
+        if "--open-mode" in said or "--no-requeue" in said:
+            return ""
+        return "Slurm empties a job's output file when it requeues the job. To keep it, add --open-mode=append"
+
+    async def _about_alternates(
+        self,
+        options: Options,
+        arguments: Sequence[str],
+        user: User,
+        directory: str,
+        script: asyncio.Future[str],
+    ) -> str:
+        """Has Slurm try the same submission on each alternate."""
+        offered = [each for others in self._config.pool(options.pool).alternates.values() for each in others]
+        names = dict.fromkeys(each.partition for each in offered) if options.partitions is None else options.partitions
+        # On an alternate with terms of its own, the job would be another one than this.
+        if not names or any(each.has_terms for each in offered if each.partition in names):
+            return ""
+        words = list(_without_partition(arguments))
+        if not await script and not any(word.startswith("--wrap") for word in words):
+            words.append("--wrap=true")  # The script comes on standard input.
+        reasons = []
+        for name in names:
+            try:
+                await self._slurm.test_submission(user, name, words, directory)
+                return ""
+            except Refused as error:
+                reasons.append(f"{name}: {error}")
+        return f"no alternate partition could take this job after a failure ({'; '.join(reasons)})"
+
+
+def _without_partition(arguments: Sequence[str]) -> Iterator[str]:
+    words = iter(arguments)
+    for word in words:
+        if word in ("-p", "--partition"):
+            next(words, None)
+        elif not word.startswith(("-p", "--partition=")):
+            yield word
+
+
+async def _script_head(arguments: Sequence[str], user: User, directory: str) -> str:
+    """The start of the first argument that is a script, read as the user."""
+    names = [word for word in arguments if not word.startswith("-")][:16]
+    if not names or any(word.startswith("--wrap") for word in arguments):
+        return ""
+    program = 'cd "$0" && for f; do [ -f "$f" ] && [ "$(head -c 2 "$f")" = "#!" ] && exec head -c 32768 "$f"; done'
+    with suppress(Failure):
+        return await commands.run("sh", "-c", program, directory, *names, user=user, limit=ADVICE_LIMIT)
+    return ""

@@ -1,0 +1,227 @@
+"""Feeds what happens in one volume to the rules, from a thread of its own."""
+
+import logging
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+
+from checkpoint_pool.adapters import commands, fanotify, processes
+from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.files import OpenFile
+from checkpoint_pool.model.series import Claim, Shape, Verdict
+from checkpoint_pool.rules.writes import Writes
+
+EAGER = 0.01
+"""Closes are read at once, while their writer can still be looked at."""
+LAZY = 0.1
+"""Reading every write's event would halve the speed of small writes. Unread, they merge in the kernel."""
+OPENINGS_PER_SECOND = 25
+"""An `open` waits for its flags to be read. Past this rate, opens go unwatched for a moment."""
+UNWATCHED = 2.0
+
+_NAMES = fanotify.CREATE | fanotify.DELETE | fanotify.MOVED_FROM | fanotify.MOVED_TO | fanotify.ON_DIRECTORY
+
+log = logging.getLogger(__name__)
+
+
+class Watcher:
+    """Apart from `is_ripe`, its methods can block on the volume."""
+
+    def __init__(self, root: int, claim: Claim, writes: Writes) -> None:
+        self.writes = writes
+        self._claim = claim
+        self._lock = threading.Lock()
+        self._opens: list[float] = []
+        self._watch_opens_at: float | None = None
+        with ExitStack() as stack:
+            self._root = os.dup(root)
+            stack.callback(os.close, self._root)
+            self._device = os.fstat(root).st_dev
+            self._files = fanotify.Files(self._root)
+            self._stop = os.eventfd(0, os.EFD_CLOEXEC)
+            stack.callback(os.close, self._stop)
+            self._deaths = stack.enter_context(closing(processes.Deaths()))
+            self._closes = stack.enter_context(closing(fanotify.Changes()))
+            self._modifications = stack.enter_context(closing(fanotify.Changes()))
+            self._openings = stack.enter_context(closing(fanotify.Openings()))
+            self._closes.mark(root, fanotify.CLOSE_WRITE | _NAMES)
+            self._modifications.mark(root, fanotify.MODIFY)
+            self._openings.mark(root, fanotify.OPEN_PERM)
+            with suppress(Failure):
+                self._openings.mark_program(commands.find("scontrol"))
+            self._resources = stack.pop_all()
+        self._closed = False
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._closed:
+                os.eventfd_write(self._stop, 1)
+        self._thread.join()
+
+    def catch_up(self, since: float) -> None:
+        """Takes what changed while no agent was running for finished writes."""
+        for file in self._files.changed_since(since):
+            with self._lock:
+                self.writes.written(time.monotonic(), file)
+
+    def is_ripe(self, asked: bool) -> bool:
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return not self._closed and self.writes.ripe(time.monotonic(), asked)
+        finally:
+            self._lock.release()
+
+    def look(self) -> tuple[str | None, int]:
+        """What stands in the way of a snapshot, and the count of changes so far."""
+        with self._lock:
+            if self._closed:
+                return "the volume is no longer watched", self.writes.changes
+            open_files = self._open_files()
+            self._drain()
+            return self.writes.obstacle(open_files, self._files.exists), self.writes.changes
+
+    def note_open_files(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self.writes.note_open(self._open_files())
+
+    def taken(self) -> tuple[Shape, float, Callable[[], None]]:
+        """While frozen: the burst's shape, the seconds that it took, and what brings it back."""
+        with self._lock:
+            self._drain()
+            writes = self.writes
+            shape, seconds = writes.shape(), writes.last - (writes.began or writes.last)
+            undo = writes.taken(time.time())
+
+        def locked_undo() -> None:
+            with self._lock:
+                undo()
+
+        return shape, seconds, locked_undo
+
+    def last_state(self, status: int | None, asked_at: float | None) -> Verdict:
+        with self._lock:
+            if self._closed:
+                return Verdict("passed-over", "its writes were not watched")
+            open_files = self._open_files()
+            self._drain()
+            asked = asked_at is not None and self.writes.last > asked_at
+            return self.writes.last_state(status, asked, open_files, self._files.exists)
+
+    def _open_files(self) -> list[OpenFile]:
+        found = processes.writers(self._device, self._claim.uid)
+        return [OpenFile(file, mode) for held, mode in found if (file := self._files.by_descriptor(held))]
+
+    def _watch(self) -> None:
+        readers = {
+            self._closes.fileno(): (self._read_closes, EAGER),
+            self._modifications.fileno(): (self._read_modifications, LAZY),
+            self._deaths.fileno(): (self._read_deaths, LAZY),
+            self._openings.fileno(): (self._read_openings, 0.0),
+        }
+        resting: dict[int, float] = {}
+        try:
+            while True:
+                now = time.monotonic()
+                resting = {descriptor: until for descriptor, until in resting.items() if until > now}
+                if self._watch_opens_at and self._watch_opens_at <= now:
+                    self._openings.mark(self._root, fanotify.OPEN_PERM)
+                    self._watch_opens_at = None
+                poll = select.poll()
+                for descriptor in {self._stop, *readers} - resting.keys():
+                    poll.register(descriptor, select.POLLIN)
+                alarms = [*resting.values(), *filter(None, [self._watch_opens_at])]
+                for descriptor, _ in poll.poll((min(alarms) - now) * 1000 if alarms else None):
+                    if descriptor == self._stop:
+                        return
+                    read, rest = readers[descriptor]
+                    with self._lock:
+                        read()
+                    resting[descriptor] = time.monotonic() + rest
+        except Exception:
+            log.exception("job %s: the watcher failed, so only saves make checkpoints", self._claim.label)
+        finally:
+            with self._lock:
+                self._closed = True
+                self._resources.close()
+
+    def _drain(self) -> None:
+        # A job that never pauses would keep the queues filled for ever.
+        for _ in range(0 if self._closed else 200):
+            if not self._read_closes() + self._read_modifications():
+                break
+        if not self._closed:
+            self._read_deaths()
+
+    def _read_closes(self) -> int:
+        changes, now = self._closes.read(), time.monotonic()
+        closers = {change.pid for change in changes if change.mask & fanotify.CLOSE_WRITE}
+        exiting = set(filter(processes.is_exiting, closers))
+        for mask, pid, handle, directory, name in changes:
+            if mask & (fanotify.DELETE | fanotify.MOVED_FROM) and (parent := self._files.by_handle(directory)):
+                self.writes.removed(now, os.path.join(parent.path, os.fsdecode(name)), self._files.exists)
+            if mask & (fanotify.CREATE | fanotify.MOVED_TO) and (file := self._files.by_name(directory, name)):
+                (self.writes.renamed if mask & fanotify.MOVED_TO else self.writes.written)(now, file)
+            if mask & fanotify.CLOSE_WRITE and (file := self._files.by_handle(handle)):
+                self.writes.closed(now, file, pid, pid in exiting)
+        return len(changes)
+
+    def _read_modifications(self) -> int:
+        changes, now = self._modifications.read(), time.monotonic()
+        for handle in dict.fromkeys(change.file for change in changes):
+            if file := self._files.by_handle(handle):
+                self.writes.written(now, file)
+        return len(changes)
+
+    def _read_deaths(self) -> int:
+        deaths, now = self._deaths.read(), time.monotonic()
+        for pid, status in dict(deaths).items():
+            self.writes.died(now, pid, status)
+        return len(deaths)
+
+    def _read_openings(self) -> int:
+        openings = self._openings.read()
+        for opening in openings:
+            try:
+                if opening.mask & fanotify.OPEN_PERM:
+                    self._opened(opening)
+                elif self._is_own_requeue(opening.thread):
+                    self._read_closes()
+                    self._read_modifications()
+                    self.writes.requeued_itself()
+            finally:
+                self._openings.done(opening)
+        return len(openings)
+
+    def _opened(self, opening: fanotify.Opening) -> None:
+        now = time.monotonic()
+        self._opens = [*self._opens[-OPENINGS_PER_SECOND:], now]
+        if len(self._opens) > OPENINGS_PER_SECOND and now - self._opens[0] < 1 and not self._watch_opens_at:
+            self._openings.mark(self._root, fanotify.OPEN_PERM, wanted=False)
+            self._watch_opens_at = now + UNWATCHED
+        flags = processes.open_flags(opening.thread)
+        if flags is not None and flags & os.O_ACCMODE and (file := self._files.by_descriptor(opening.descriptor)):
+            appending = bool(flags & os.O_APPEND and not flags & os.O_TRUNC)
+            if appending != self.writes.is_appended(file):
+                # What happened to the file before this open is judged by what it was then.
+                self._drain()
+                self.writes.opened(file, appending)
+
+    def _is_own_requeue(self, thread: int) -> bool:
+        """The report comes as `scontrol` is being loaded, a moment before its words can be read."""
+        if not processes.has_variable(thread, "SLURM_JOB_ID", str(self._claim.job)):
+            return False
+        for _ in range(200):
+            words = processes.words(thread)
+            if words and os.path.basename(words[0]) == "scontrol":
+                return any(word.lower().startswith("requeue") for word in words[1:])
+            if processes.is_exiting(thread):
+                break
+            time.sleep(0.001)
+        return False

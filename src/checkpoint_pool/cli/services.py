@@ -1,0 +1,59 @@
+"""`sckpt store`, `sckpt agent` and `sckpt controller`"""
+
+import os
+import socket
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import click
+
+from checkpoint_pool.errors import Refused
+from checkpoint_pool.model import places
+
+
+def require_root() -> None:
+    if os.geteuid() != 0:
+        raise Refused("this command needs root: run it with sudo")
+
+
+def _run(service: str, serve: Callable[..., Coroutine[Any, Any, None]], *arguments: str) -> None:
+    from checkpoint_pool import config
+    from checkpoint_pool.adapters import systemd
+    from checkpoint_pool.rpc.tls import ClusterKey
+
+    require_root()
+    systemd.run_service(service, serve(config.load(), ClusterKey(places.KEY), *arguments))
+
+
+_name = click.option(
+    "--name",
+    default=lambda: socket.gethostname().partition(".")[0],
+    envvar="SCKPT_NAME",
+    help="This host's name in slurm.conf or under `stores`, if it is not the short host name.",
+)
+
+
+@click.command()
+@_name
+def store(name: str) -> None:
+    """The service on a storage server."""
+    from checkpoint_pool.store.service import serve
+
+    _run("store", serve, name)
+
+
+@click.command()
+@_name
+def agent(name: str) -> None:
+    """The service on compute and login nodes."""
+    from checkpoint_pool.agent.service import serve
+
+    _run("agent", serve, name)
+
+
+@click.command()
+def controller() -> None:
+    """The service beside slurmctld."""
+    from checkpoint_pool.controller.service import serve
+
+    _run("controller", serve)

@@ -1,0 +1,90 @@
+"""Holds and comments. Each change looks at the job afresh, so that other people's holds and words are kept."""
+
+import asyncio
+import logging
+import time
+
+from checkpoint_pool.adapters import tasks
+from checkpoint_pool.controller.mail import Mail
+from checkpoint_pool.controller.world import World
+from checkpoint_pool.model.slurm import Job
+from checkpoint_pool.rules import jobs
+
+REVOCATION = 2
+"""Slurm revokes a job's credentials by the second, so a restart must come in a later one."""
+
+log = logging.getLogger(__name__)
+
+
+class Holds:
+    def __init__(self, world: World, mail: Mail) -> None:
+        self._slurm, self._mail = world.slurm, mail
+        self._locks = tasks.Locks()
+
+    async def stamp(self, label: str, key: str) -> None:
+        async with self._locks(label):
+            job = await self._slurm.job(label)
+            if job and not job.finished and jobs.stamp_of(job) != key:
+                await self._slurm.update(label, AdminComment=jobs.with_stamp(job.admin_comment, key))
+
+    async def turn_back(self, label: str, cause: str | None) -> bool:
+        """Requeues a job whose script has not begun, and with a cause, holds it. False if it has no queue."""
+        async with self._locks(label):
+            job = await self._slurm.job(label)
+            if job is None or not job.batch:
+                return False
+            if jobs.fate(job) == "running":
+                # --no-requeue forbids running the script twice, and it has not run once.
+                if not job.requeue:
+                    await self._slurm.update(label, Requeue=1)
+                await self._slurm.requeue(label)
+                if not job.requeue:
+                    await self._slurm.update(label, Requeue=0)
+                if cause:
+                    await self._hold(job, cause)
+            return True
+
+    async def hold(self, label: str, cause: str) -> None:
+        async with self._locks(label):
+            job = await self._slurm.job(label)
+            if job and job.pending and (not job.held or jobs.held_by_us(job)):
+                await self._hold(job, cause)
+
+    async def _hold(self, job: Job, cause: str) -> None:
+        # The cause goes first: a hold without one would look like somebody else's.
+        if jobs.hold_cause(job) != jobs.cause_as_written(cause):
+            await self._explain(job, cause)
+        if not job.held:
+            await self._slurm.hold(job.label)
+            log.info("job %s held: %s", job.label, jobs.cause_as_written(cause))
+            tasks.spawn(self._mail.send(job.uid, job.label, "held", f"held: {cause}"), "mail")
+
+    async def let_start(self, label: str) -> bool:
+        """Lifts our hold and Slurm's requeue delay. False if the job is not waiting, or others hold it."""
+        async with self._locks(label):
+            job = await self._slurm.job(label)
+            if job is None or not job.pending or (job.held and not jobs.held_by_us(job)):
+                return False
+            if jobs.has_requeue_delay(job, await self._slurm.requeue_delay()):
+                await asyncio.sleep(min(job.submitted + REVOCATION - time.time(), REVOCATION))
+                await self._slurm.update(label, StartTime="now")
+            if job.held:
+                await self._slurm.release(label)
+                log.info("job %s released", label)
+            if jobs.hold_cause(job):
+                await self._explain(job, None)
+            return True
+
+    async def forget(self, label: str) -> None:
+        """Somebody else has released the job, so a later hold is theirs."""
+        async with self._locks(label):
+            job = await self._slurm.job(label)
+            if job and not job.finished and not job.held and jobs.hold_cause(job):
+                await self._explain(job, None)
+
+    async def _explain(self, job: Job, cause: str | None) -> None:
+        await self._slurm.update(
+            job.label,
+            AdminComment=jobs.with_hold(job.admin_comment, cause),
+            Comment=jobs.with_hold(job.comment, cause),
+        )

@@ -1,0 +1,42 @@
+"""Has nodes of each partition prove that they can read a job's checkpoint."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from checkpoint_pool.controller.world import World
+from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.probe import Export, Probe, Stage
+from checkpoint_pool.model.series import Series
+from checkpoint_pool.rpc.agent_calls import Prove
+from checkpoint_pool.rpc.store_calls import OpenProbe
+from checkpoint_pool.rules.placement import PROBED_AT_ONCE
+
+
+async def probe(world: World, series: Series, candidates: Mapping[str, Sequence[str]]) -> dict[str, Probe]:
+    """`candidates` has the nodes of each partition, in order. Probing stops at the first few with one that works."""
+    nodes = tuple(dict.fromkeys(node for names in candidates.values() for node in names))
+    if not nodes:
+        return {}
+    results: dict[str, asyncio.Task[Probe]] = {}
+    async with world.store(series).converse(OpenProbe(series.key, series.epoch, nodes)) as store:
+        export = await store.receive(Export, 150)
+
+        async def work_through(names: Sequence[str]) -> None:
+            suspects = [name for name in names if name in series.detour.excluded]
+            for end in range(
+                len(suspects) + PROBED_AT_ONCE, len(names) + PROBED_AT_ONCE + len(suspects), PROBED_AT_ONCE
+            ):
+                for node in set(names[:end]) - results.keys():
+                    results[node] = asyncio.create_task(_prove(world, node, export))
+                if not all(each.failed for each in await asyncio.gather(*(results[node] for node in names[:end]))):
+                    return
+
+        await asyncio.gather(*map(work_through, candidates.values()))
+    return {node: results[node].result() for node in nodes if node in results}
+
+
+async def _prove(world: World, node: str, export: Export) -> Probe:
+    try:
+        return await world.agents.ask(node, Prove(export))
+    except Failure as failure:
+        return Probe(node, export.store, (Stage("resolve", 0, str(failure)),))

@@ -1,0 +1,200 @@
+"""Compares what the stores hold with what Slurm says, and acts on the difference. Hooks only wake it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from checkpoint_pool.adapters import tasks
+from checkpoint_pool.controller import fencing
+from checkpoint_pool.controller.endings import Endings
+from checkpoint_pool.controller.holds import Holds
+from checkpoint_pool.controller.mail import Mail
+from checkpoint_pool.controller.recovery import Recovery
+from checkpoint_pool.controller.signals import Signals
+from checkpoint_pool.controller.starts import Starts
+from checkpoint_pool.controller.world import World
+from checkpoint_pool.errors import Failure, Unavailable
+from checkpoint_pool.model.series import Series
+from checkpoint_pool.model.slurm import Job
+from checkpoint_pool.model.text import printable
+from checkpoint_pool.rpc.client import Peer
+from checkpoint_pool.rpc.store_calls import Amend, Inventory, Notice, Survey, Told
+from checkpoint_pool.rules import jobs
+
+QUICK, PERIOD = 0.5, 5
+FULL_SCAN = 300
+"""Now and then the whole queue is read, to find holds that a restart of the controller has forgotten."""
+STORE_GRACE = 15
+
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Reconciler:
+    def __init__(self, world: World, starts: Starts, holds: Holds, signals: Signals, mail: Mail) -> None:
+        self._world, self._starts, self._holds, self._signals, self._mail = (
+            world,
+            starts,
+            holds,
+            signals,
+            mail,
+        )
+        self._recovery, self._endings = Recovery(world, holds), Endings(world)
+        self._work: tasks.Shared[None] = tasks.Shared()
+        self._surveys: dict[str, asyncio.Task[Inventory]] = {}
+        self._down: dict[str, tuple[float, str]] = {}
+        self._held: set[str] = set()
+        self._completing: dict[str, float] = {}
+        self._finished: dict[str, float] = {}
+        self._next_full_scan = 0.0
+
+    async def step(self) -> float:
+        began = time.monotonic()
+        # The stores are read first: a run that is newer than Slurm's listing would look as if it had no job.
+        fresh = await self._survey()
+        known = [(store, series) for store, listed in self._world.series.items() for series in listed]
+        labels = {series.claim.label for _, series in known} | self._starts.waiting.keys() | self._held
+        queue = await self._world.slurm.jobs(None if began >= self._next_full_scan else labels)
+        if began >= self._next_full_scan:
+            self._next_full_scan = began + FULL_SCAN
+
+        in_hand = set(self._starts.starting)
+        for store, series in known:
+            job = queue.get(series.claim.label)
+            job = job if job and jobs.owns(job, series) else None
+            if series.claim.label in self._starts.starting:
+                continue
+            if job and (series.state == "active" or job.pending):
+                in_hand.add(job.label)
+            if store in fresh:
+                self._start(series.key, self._duty(series, job), began)
+            elif store in self._down and job and series.state == "active":
+                self._start(series.key, self._duty_without_store(series, job, *self._down[store]), began)
+        self._mind_holds(queue, in_hand, began)
+        for store, inventory in fresh.items():
+            if inventory.notices:
+                self._start(
+                    store,
+                    partial(self._tell, self._world.cluster.stores[store], inventory.notices, queue),
+                    began,
+                )
+        self._forget_all_but({series.key for _, series in known}, began)
+        return self._pause(queue, labels)
+
+    def _start(self, key: str, work: Work | None, seen: float) -> None:
+        """What was seen before the last piece of work on a thing had ended is out of date."""
+        if work is None or key in self._work or self._finished.get(key, 0) > seen:
+            return
+
+        async def work_and_look_again() -> None:
+            try:
+                await work()
+            except Failure:
+                await asyncio.sleep(2)
+                raise
+            finally:
+                self._finished[key] = time.monotonic()
+                self._world.wake()
+
+        self._work.start(key, work_and_look_again)
+
+    async def _survey(self) -> dict[str, Inventory]:
+        """A silent store does not hold up the others."""
+        for name, store in self._world.cluster.stores.items():
+            if name not in self._surveys:
+                self._surveys[name] = asyncio.create_task(store.ask(Survey()))
+        if self._surveys:
+            await asyncio.wait(
+                [self._surveys[name] for name in self._surveys.keys() - self._down] or self._surveys.values(),
+                timeout=2,
+            )
+        fresh = {}
+        for name in [name for name, survey in self._surveys.items() if survey.done()]:
+            try:
+                fresh[name] = self._surveys.pop(name).result()
+                self._world.series[name] = fresh[name].series
+                self._down.pop(name, None)
+            except Failure as failure:
+                self._down[name] = (self._down.get(name, (time.monotonic(), ""))[0], str(failure))
+        return fresh
+
+    def _duty(self, series: Series, job: Job | None) -> Work | None:
+        fate = jobs.fate(job)
+        if series.state != "active":
+            if fate == "requeued":
+                return partial(self._reopen, series)
+            return partial(self._endings.copy, series) if self._endings.copy_is_due(series) else None
+        if job is None or fate == "ended":
+            return partial(self._endings.end, series, job)
+        if fate == "requeued":
+            return partial(self._recovery.recover, series, job) if self._recovery.is_due(series, job) else None
+        if fate == "completing":
+            return None
+        if jobs.stamp_of(job) is None:
+            return partial(self._holds.stamp, job.label, series.key)
+        run = series.run
+        if run is None or run.restarts != job.restarts:
+            return None
+        if run.state == "lost" or (run.state != "live" and run.attached and job.batch and job.requeue):
+            return partial(self._restart, series, job)
+        occasion = jobs.signal_due(series, job, time.time(), PERIOD)
+        return partial(self._signals.send_for, series, occasion) if occasion else None
+
+    def _duty_without_store(self, series: Series, job: Job, since: float, problem: str) -> Work | None:
+        if job.finished:
+            return partial(self._endings.end_without_store, series, job) if job.state == "FAILED" else None
+        if job.pending and not job.held and time.monotonic() - since > STORE_GRACE:
+            return partial(self._holds.hold, job.label, f"{problem}. The job starts by itself when that changes")
+        return None
+
+    async def _reopen(self, series: Series) -> None:
+        await self._world.store(series).ask(Amend(series.key, series.epoch, reopen=True))
+
+    async def _restart(self, series: Series, job: Job) -> None:
+        """The job is running, but its volume is gone."""
+        if job.batch and job.requeue:
+            await self._world.slurm.requeue(job.label)
+        else:
+            text = f"the job has lost its volume. To go on, submit it with {jobs.sequel(series)}"
+            await self._world.note(series, "advice", text, "owner")
+        await fencing.fence(self._world, series)
+
+    def _mind_holds(self, queue: dict[str, Job], in_hand: set[str], seen: float) -> None:
+        self._held = {label for label, job in queue.items() if jobs.hold_cause(job) and not job.finished}
+        for label in list(self._starts.waiting):
+            if (label in queue and queue[label].finished) or (
+                label not in queue and self._starts.waiting[label].since < seen
+            ):
+                del self._starts.waiting[label]
+        for label in self._held - self._starts.starting:
+            job = queue[label]
+            if not job.held:
+                self._start(label, partial(self._holds.forget, label), seen)
+            elif label not in in_hand and job.pending and jobs.held_by_us(job) and self._starts.is_due(job):
+                self._start(label, partial(self._starts.try_again, job, queue), seen)
+
+    async def _tell(self, store: Peer, notices: list[Notice], queue: dict[str, Job]) -> None:
+        for notice in notices:
+            event, claim = notice.event, notice.claim
+            job = queue.get(claim.label)
+            if job and job.state == "RUNNING" and job.uid == claim.uid and job.submitted <= event.time + 2:
+                with suppress(Unavailable):
+                    await self._world.slurm.write_to_job(claim.job, f"checkpoint-pool: {printable(event.text)}")
+            if event.audience == "owner":
+                await self._mail.send(claim.uid, claim.label, event.kind, event.text)
+        await store.ask(Told([notice.event.id for notice in notices]))
+
+    def _forget_all_but(self, keys: set[str], now: float) -> None:
+        self._finished = {key: at for key, at in self._finished.items() if at > now - 60}
+        for notes in (self._recovery.attempts, self._endings.copy_tries):
+            for key in notes.keys() - keys:
+                del notes[key]
+
+    def _pause(self, queue: dict[str, Job], labels: set[str]) -> float:
+        """No hook says when a job has finished completing, so that is watched closely for a while."""
+        now = time.monotonic()
+        completing = (label for label in labels & queue.keys() if queue[label].state == "COMPLETING")
+        self._completing = {label: self._completing.get(label, now) for label in completing}
+        return QUICK if any(now - since < 20 for since in self._completing.values()) else PERIOD

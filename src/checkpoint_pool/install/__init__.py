@@ -1,0 +1,1 @@
+"""`sckpt install`: what each role places on a host."""

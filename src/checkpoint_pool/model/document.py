@@ -1,0 +1,107 @@
+"""Reads YAML into typed records, with errors that give the line, the key and the expected form.
+
+Scalars stay text until a field's type reads them, so a partition may be named `no` or `2024`.
+"""
+
+import difflib
+import types
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+import msgspec
+import yaml
+
+from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.units import parse_count
+
+T = TypeVar("T")
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _parse_truth(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise Refused(f"{text!r} is neither true nor false")
+    return _TRUTH[text.lower()]
+
+
+_SCALARS: dict[object, Callable[[str], object]] = {str: str, int: parse_count, bool: _parse_truth}
+
+
+def read(data: bytes, record: type[T]) -> T:
+    try:
+        root = yaml.compose(data, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = "a tab is not allowed: use spaces" if "'\\t'" in str(error.problem) else error.problem
+        raise Refused(f"line {line}: {problem}") from None
+    except yaml.YAMLError as error:
+        raise Refused(f"not readable as text ({str(error).splitlines()[0]}): save it as UTF-8") from None
+    if root is None:
+        raise Refused("the file is empty")
+    return cast(T, _value(root, record, ""))
+
+
+def _wrong(node: yaml.Node, key: str, problem: object) -> Refused:
+    return Refused(f"line {node.start_mark.line + 1}: {key + ': ' if key else ''}{problem}")
+
+
+def _value(node: yaml.Node, kind: Any, key: str) -> object:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (types.UnionType, Union):
+        return _value(node, arguments[0], key)
+    if origin is tuple:
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        return tuple(_value(item, arguments[0], key) for item in items)
+    if origin is dict:
+        return {
+            _scalar(name, arguments[0], key): _value(value, arguments[1], f"{key}.{name.value}")
+            for name, value in _pairs(node, key)
+        }
+    if origin is Annotated or kind in _SCALARS:
+        return _scalar(node, kind, key)
+    return _record(node, kind, key)
+
+
+def _scalar(node: yaml.Node, kind: Any, key: str) -> object:
+    if not isinstance(node, yaml.ScalarNode) or not node.value.strip():
+        raise _wrong(node, key, "expected one value")
+    try:
+        return (get_args(kind)[1] if get_origin(kind) is Annotated else _SCALARS[kind])(node.value.strip())
+    except Refused as error:
+        raise _wrong(node, key, error) from None
+
+
+def _pairs(node: yaml.Node, key: str) -> list[tuple[yaml.Node, yaml.Node]]:
+    if isinstance(node, yaml.ScalarNode) and not node.value:
+        return []
+    if not isinstance(node, yaml.MappingNode):
+        raise _wrong(node, key, "expected lines of the form `key: value`")
+    seen = set()
+    for name, _ in node.value:
+        if _scalar(name, str, key) in seen:
+            raise _wrong(name, key, f"{name.value!r} is given twice: remove one")
+        seen.add(name.value)
+    return list(node.value)
+
+
+def _record(node: yaml.Node, record: type[msgspec.Struct], key: str) -> object:
+    kinds = get_type_hints(record, include_extras=True)
+    fields = msgspec.structs.fields(record)
+    values = {}
+    # A record may be written as its first field alone.
+    if isinstance(node, yaml.ScalarNode) and node.value and kinds[fields[0].name] is str:
+        return record(node.value)
+    for name, value in _pairs(node, key):
+        if name.value not in kinds:
+            nearest = difflib.get_close_matches(name.value, kinds, n=1)
+            advice = f"did you mean {nearest[0]!r}?" if nearest else f"the keys are {', '.join(kinds)}"
+            raise _wrong(name, key, f"unknown key {name.value!r}: {advice}")
+        values[name.value] = _value(value, kinds[name.value], f"{key}.{name.value}".lstrip("."))
+    for field in fields:
+        if field.required and field.name not in values:
+            raise _wrong(node, key, f"the key {field.name!r} is missing")
+    try:
+        return record(**values)
+    except Refused as error:
+        raise _wrong(node, key, error) from None

@@ -1,0 +1,31 @@
+"""What a hook's environment says. Slurm sets the SLURM_ variables, but a user can forge any SPANK_ one."""
+
+import re
+from collections.abc import Mapping
+
+from checkpoint_pool.model import hostlist
+from checkpoint_pool.model.series import Claim
+
+_PREFIX = "SPANK_CHECKPOINT_"
+
+
+class HookEnvironment:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.options = {
+            name.removeprefix(_PREFIX).lower().replace("_", "-"): value
+            for name, value in variables.items()
+            if name.startswith(_PREFIX)
+        }
+        job, task = variables["SLURM_JOB_ID"], variables.get("SLURM_ARRAY_TASK_ID")
+        self.claim = Claim(
+            token=re.sub(r"[^0-9a-f]", "", self.options.pop("token", ""))[:16],
+            job=int(job),
+            label=f"{variables['SLURM_ARRAY_JOB_ID']}_{task}" if task else job,
+            uid=int(variables["SLURM_JOB_UID"]),
+            gid=int(variables["SLURM_JOB_GID"]),
+        )
+        self.nodes = hostlist.expand(variables.get("SLURM_JOB_NODELIST", ""))
+        self.partition = variables.get("SLURM_JOB_PARTITION", "")
+        self.restarts = int(variables.get("SLURM_JOB_RESTART_COUNT", 0))
+        self.name = variables.get("SLURM_JOB_NAME", "")
+        self.directory = variables.get("SLURM_JOB_WORK_DIR", "/")

@@ -1,0 +1,205 @@
+"""Series, runs and checkpoints. The store's catalogue holds these records, so their fields are a stored format."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from checkpoint_pool.model.options import Options, When
+from checkpoint_pool.model.probe import Probe
+
+SEED = 0
+"""The number under which a series keeps its clone of the --checkpoint-from source."""
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    """The Slurm job that uses a series."""
+
+    token: str
+    """Drawn at submission, since Slurm reuses job ids."""
+    job: int
+    label: str
+    """The job as users write it: `812`, or `812_7` for an array task."""
+    uid: int
+    gid: int
+
+    @property
+    def identity(self) -> str:
+        return f"{self.uid}.{self.job}.{self.token}"
+
+
+class Files(Struct, frozen=True, array_like=True):
+    """The files of one checkpoint whose names differ only in their digits."""
+
+    count: int
+    size: int
+
+
+Shape = dict[str, Files]
+
+
+class Verdict(Struct, frozen=True):
+    """What the agent makes of a run's last state."""
+
+    kind: Literal["checkpoint", "minor", "passed-over"]
+    """`minor` is sound, but differs from the last checkpoint only in logs and deletions."""
+    detail: str = ""
+    shape: Shape = {}
+    io_failed: bool = False
+    """The volume was out of reach around the job's exit."""
+
+
+class Volume(Struct, frozen=True):
+    """One member of a run's group of volumes."""
+
+    name: str
+    uuid: str
+    node: str
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    epoch: int
+    job: str
+    restarts: int
+    """Slurm's count of restarts when this run began."""
+    partition: str
+    volumes: tuple[Volume, ...]
+    started: float
+    boot: str
+    """The store's boot in which the volumes are known to hold every write that it acknowledged."""
+    state: Literal["live", "lost", "fenced", "closed"] = "live"
+    restored: int | None = None
+    restored_ref: str = ""
+    restored_time: float = 0
+    attached: float | None = None
+    addresses: tuple[str, ...] = ()
+    """The node's own addresses on the fabrics."""
+    ended: float | None = None
+    failed: bool = False
+    """The run ended because its node or its store failed."""
+    verdict: Verdict | None = None
+    last_checkpoint: float | None = None
+    signalled: tuple[str, ...] = ()
+
+    @property
+    def node(self) -> str:
+        return self.volumes[0].node
+
+
+class Terms(Struct, frozen=True):
+    """What a job asks of Slurm that may have to differ on an alternate partition."""
+
+    qos: str | None = None
+    gres: str | None = None
+    constraint: str | None = None
+    minutes: int | None = None
+    reservation: str | None = None
+
+
+class Detour(Struct, frozen=True):
+    """What recovery has changed in a job, so that the owner's own choices can be told from it."""
+
+    partitions: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    home: tuple[str, ...] = ()
+    """The job's own partitions."""
+    terms: Terms | None = None
+    """The job's own terms, while it has those of an alternate."""
+    boost: int = 0
+
+
+class Progress(Struct, frozen=True):
+    """The controller's counts for the job that holds a series."""
+
+    continued: int = 0
+    retried: int = 0
+    requeued_epoch: int = 0
+    """The run for which a requeue was last counted."""
+    stopped_epoch: int = 0
+    """The run after which the job was last held for making no progress."""
+
+
+class Series(Struct, frozen=True, kw_only=True):
+    key: str
+    claim: Claim
+    options: Options
+    created: float
+    size: int
+    state: Literal["active", "ended", "deleted"] = "active"
+    run: Run | None = None
+    numbered: int = 0
+    """The highest checkpoint number that was ever given out."""
+    fruitful_epoch: int = 0
+    """The last run that made a checkpoint, or the one before the present job's first."""
+    saves: bool = False
+    detour: Detour = Detour()
+    progress: Progress = Progress()
+    outcome: str = ""
+    ended: float | None = None
+    expires: float | None = None
+    """When an ended series is deleted, or a deleted one is purged."""
+    extension: int = 0
+    """What `sckpt extend` asked for while the job was still running."""
+    expiry_announced: bool = False
+    copy_due: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.options.name or self.claim.label
+
+    @property
+    def pool(self) -> str:
+        return self.options.pool
+
+    @property
+    def epoch(self) -> int:
+        return self.run.epoch if self.run else 0
+
+    @property
+    def when(self) -> When:
+        return self.options.when or ("request" if self.saves else "settled")
+
+
+class Checkpoint(Struct, frozen=True, kw_only=True):
+    series: str
+    number: int
+    epoch: int
+    time: float
+    volumes: tuple[str, ...]
+    """One snapshot for each volume of the run. They are kept, checked and removed together."""
+    reason: str
+    state: Literal["checking", "good", "bad", "passed-over"] = "checking"
+    """`bad` was a checkpoint and failed a check. `passed-over` never was one."""
+    detail: str = ""
+    label: str = ""
+    origin: str = ""
+    minor: bool = False
+    pinned: bool = False
+    deleted: float | None = None
+    """When it was deleted. It can be brought back for the pool's `undelete` time."""
+    shape: Shape = {}
+    cost: float = 0
+    """The seconds that the job spent on writing it."""
+    size: int | None = None
+    """None until the manifest is made."""
+    files: int | None = None
+    changed: int | None = None
+    verified: float | None = None
+    verify_seconds: float = 0
+
+    def ref(self, series: Series) -> str:
+        return self.origin or f"{series.title}@{self.number}"
+
+
+Audience = Literal["story", "job", "owner"]
+"""Who learns of an event: readers of `sckpt show`, also the job's stderr, or also the owner's mail."""
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    series: str
+    epoch: int
+    time: float
+    kind: str
+    text: str
+    audience: Audience = "story"
+    probe: Probe | None = None
+    id: int = 0

@@ -1,0 +1,1 @@
+"""The wire between commands, hooks and services."""

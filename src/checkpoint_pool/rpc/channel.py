@@ -1,0 +1,78 @@
+"""One end of a connection between services."""
+
+import asyncio
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.rpc import wire
+from checkpoint_pool.rpc.wire import R
+
+
+class Channel:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str) -> None:
+        self._reader, self._writer = reader, writer
+        self.peer = peer
+
+    def credentials(self) -> tuple[int, int, int]:
+        """The pid, uid and gid of the process at the other end of a Unix socket."""
+        raw = self._writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return struct.unpack("iII", raw)
+
+    def notice_dead_peer(self, dialled: bool) -> None:
+        connection = self._writer.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in ((socket.TCP_KEEPIDLE, 5), (socket.TCP_KEEPINTVL, 2), (socket.TCP_KEEPCNT, 5)):
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+        if dialled:
+            # Not on the serving side, where it would also drop a slow reader of `get`.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 15_000)
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, asyncio.IncompleteReadError) as error:
+            raise Unavailable(f"lost the connection to {self.peer} ({error or 'timed out'})") from None
+
+    async def write(self, data: bytes) -> None:
+        with self._talking():
+            self._writer.write(data)
+            await self._writer.drain()
+
+    async def read(self) -> bytes:
+        """What has arrived, or nothing at the end."""
+        with self._talking():
+            return await self._reader.read(1 << 20)
+
+    async def line(self) -> bytes:
+        with self._talking():
+            try:
+                return await self._reader.readline()
+            except ValueError:
+                raise Refused("the request is too large") from None
+
+    async def send(self, value: object) -> None:
+        await self.write(wire.value_line(value))
+
+    async def receive(self, kind: type[R], limit: float | None = None) -> R:
+        try:
+            async with asyncio.timeout(limit):
+                return wire.value_of(await self.line(), kind, self.peer)
+        except TimeoutError:
+            raise Unavailable(f"{self.peer} did not answer within {limit:g} s") from None
+
+    async def send_blob(self, blob: bytes) -> None:
+        await self.write(wire.value_line(len(blob)) + blob)
+
+    async def receive_blob(self, longest: int) -> bytes:
+        size = await self.receive(int)
+        if not 0 <= size <= longest:
+            raise Refused("the request is too large")
+        with self._talking():
+            return await self._reader.readexactly(size)
+
+    def close(self) -> None:
+        self._writer.close()

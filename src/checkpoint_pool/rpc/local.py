@@ -1,0 +1,48 @@
+"""How a command calls the agent on its host. It does without asyncio, which is slow to import."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from typing import Any
+
+from checkpoint_pool import connect
+from checkpoint_pool.errors import Unavailable
+from checkpoint_pool.model import places
+from checkpoint_pool.rpc import wire
+from checkpoint_pool.rpc.wire import Call, R
+
+
+class Conversation:
+    def __init__(self, connection: socket.socket, stream: BufferedReader) -> None:
+        self._connection = connection
+        self.stream = stream
+
+    def receive(self, kind: type[R]) -> R:
+        return wire.value_of(self.stream.readline(), kind, "the agent")
+
+    def receive_blob(self) -> bytes:
+        size = self.receive(int)
+        blob = self.stream.read(size)
+        if len(blob) < size:
+            raise Unavailable("the connection to the store broke: run the command again")
+        return blob
+
+    def send_blob(self, blob: bytes) -> None:
+        self._connection.sendall(wire.value_line(len(blob)) + blob)
+
+
+@contextmanager
+def converse(call: Call[Any]) -> Iterator[Conversation]:
+    connection = socket.socket(fileno=connect(str(places.AGENT_SOCKET)).detach())
+    try:
+        with connection, connection.makefile("rb") as stream:
+            connection.sendall(wire.request_line(call))
+            yield Conversation(connection, stream)
+    except ConnectionError as error:
+        raise Unavailable(f"lost the connection to the agent ({error}): run the command again") from None
+
+
+def ask(call: Call[R]) -> R:
+    with converse(call) as conversation:
+        return conversation.receive(wire.reply_type(call))

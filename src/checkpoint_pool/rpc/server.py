@@ -1,0 +1,116 @@
+"""Answers calls. A handler runs to its end even when its caller has gone."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.rpc import wire
+from checkpoint_pool.rpc.channel import Channel
+from checkpoint_pool.rpc.tls import ClusterKey
+
+LONGEST_LOCAL_REQUEST = 256 << 10
+LONGEST_REQUEST = 4 << 20
+CONNECTIONS_PER_USER = 512
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[..., Awaitable[object]]
+Answer = Callable[[Channel], Awaitable[None]]
+
+
+class Relayed:
+    """What a handler returns when it has passed on another service's reply."""
+
+
+class Routes:
+    """Each public method with a `call` parameter handles the calls of that type. It may also take the `channel`."""
+
+    def __init__(self, *parts: object) -> None:
+        self._routes: dict[str, tuple[type[wire.Call[Any]], Handler, bool]] = {}
+        for part in parts:
+            for name, member in vars(type(part)).items():
+                if not name.startswith("_") and "call" in getattr(member, "__annotations__", ()):
+                    hints = member.__annotations__
+                    for call in get_args(hints["call"]) or [hints["call"]]:
+                        self._routes[call.__name__] = (call, getattr(part, name), "channel" in hints)
+
+    async def outcome(self, line: bytes, channel: Channel) -> bytes:
+        """The line that answers a request."""
+        try:
+            try:
+                heading = msgspec.json.decode(line, type=wire.Heading)
+                if heading.v != wire.VERSION or heading.op not in self._routes:
+                    raise Refused(
+                        f"this service speaks version {wire.VERSION} of the protocol, and has no call "
+                        f"{heading.op[:40]!r} of version {heading.v}: run the same release everywhere"
+                    )
+                kind, handler, converses = self._routes[heading.op]
+                call = msgspec.json.decode(line, type=kind)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise Refused(f"the request is malformed: {error}") from None
+            reply = await (handler(call, channel) if converses else handler(call))
+            return b"" if isinstance(reply, Relayed) else wire.value_line(reply)
+        except Failure as failure:
+            return wire.error_line(failure)
+        except Exception as error:
+            log.exception("a call failed")
+            return wire.error_line(Failure(f"the service failed ({error!r}): its journal has the details"))
+
+    async def answer(self, channel: Channel) -> None:
+        try:
+            async with asyncio.timeout(30):
+                line = await channel.line()
+        except Refused as error:
+            return await channel.write(wire.error_line(error))
+        if line and (reply := await self.outcome(line, channel)):
+            await channel.write(reply)
+
+
+async def listen(port: int, key: ClusterKey, answer: Answer) -> asyncio.Server:
+    async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        channel = Channel(reader, writer, "the caller")
+        with suppress(Unavailable, OSError, AttributeError):  # A caller that has gone has no socket.
+            channel.notice_dead_peer(dialled=False)
+            await answer(channel)
+        channel.close()
+
+    try:
+        return await asyncio.start_server(
+            accept, port=port, ssl=key.server, limit=LONGEST_REQUEST, backlog=4096, ssl_handshake_timeout=20
+        )
+    except OSError as error:
+        raise Failure(f"cannot listen on port {port}: {error.strerror}. Configure another") from None
+
+
+async def listen_locally(path: Path, answer: Answer) -> asyncio.Server:
+    """Anyone may connect. Handlers learn from the kernel who it is."""
+    accept = partial(_accept_locally, answer, Counter())
+    server = await asyncio.start_unix_server(accept, path, limit=LONGEST_LOCAL_REQUEST, backlog=1024)
+    path.chmod(0o666)
+    return server
+
+
+async def _accept_locally(
+    answer: Answer, users: Counter[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    channel = Channel(reader, writer, "the caller")
+    uid = channel.credentials()[1]
+    users[uid] += 1
+    try:
+        with suppress(Unavailable, TimeoutError):
+            if uid and users[uid] > CONNECTIONS_PER_USER:
+                busy = Unavailable(f"you have {CONNECTIONS_PER_USER} requests under way on this host: wait")
+                await channel.write(wire.error_line(busy))
+            else:
+                await answer(channel)
+    finally:
+        users[uid] -= 1
+        channel.close()

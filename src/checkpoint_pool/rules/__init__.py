@@ -1,0 +1,1 @@
+"""The product's decisions, free of input and output."""

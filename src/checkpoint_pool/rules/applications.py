@@ -1,0 +1,52 @@
+"""What is known about how applications write checkpoints. The `applications` key of the configuration adds to it."""
+
+from collections.abc import Iterable, Mapping
+
+from checkpoint_pool.config import Application
+from checkpoint_pool.rules.globs import Globs
+
+KNOWN = {
+    "lightning": Application(complete=("*.ckpt",), ignore=("hparams.yaml", "version_*/metrics.csv")),
+    "huggingface": Application(
+        complete=("checkpoint-*/trainer_state.json",),
+        parts=("checkpoint-*/training_args.bin",),
+        unfinished=("checkpoint-is-incomplete.txt", "tmp-checkpoint-*"),
+    ),
+    "torch-distributed": Application(complete=(".metadata",), parts=("*.distcp",), unfinished=(".metadata.tmp",)),
+    "deepspeed": Application(complete=("latest",), parts=("*_model_states.pt", "*_optim_states.pt")),
+    "megatron": Application(complete=("latest_checkpointed_iteration.txt",), parts=("iter_*/mp_rank_*/*",)),
+    "orbax": Application(unfinished=("*.orbax-checkpoint-tmp*",)),
+    "gromacs": Application(
+        complete=("*.cpt",),
+        unfinished=("*_step[0-9]*.cpt",),
+        ignore=("*.xtc", "*.trr", "*.tng", "*.edr", "*.xvg"),
+    ),
+    "logs": Application(ignore=("*.log", "*.log.[0-9]*", "slurm-*.out", "*_log.out", "*_log.err")),
+    "trackers": Application(
+        ignore=(
+            "*.tfevents.*",
+            ".aim",
+            ".cometml-runs",
+            ".neptune",
+            "dvclive",
+            "mlflow.db*",
+            "mlruns",
+            "wandb",
+        )
+    ),
+}
+
+
+class Knowledge:
+    """The table above with a site's entries and a job's --checkpoint-ignore, ready for matching."""
+
+    def __init__(self, site: Mapping[str, Application], ignore: Iterable[str] = ()) -> None:
+        table = list((KNOWN | dict(site)).values())
+        self.ignore = Globs([*ignore, *(glob for each in table for glob in each.ignore)])
+        self.complete = Globs(glob for each in table for glob in each.complete)
+        self.unfinished = Globs(glob for each in table for glob in each.unfinished)
+        self.sequences = [
+            (Globs(each.parts), Globs(each.complete), each.complete[0])
+            for each in table
+            if each.parts and each.complete
+        ]

@@ -1,0 +1,37 @@
+"""Which checkpoints stay, and for how long."""
+
+from collections.abc import Sequence
+
+from checkpoint_pool.model.options import MOST_KEPT
+from checkpoint_pool.model.series import Checkpoint, Series
+from checkpoint_pool.model.units import DAY
+
+KEPT_MISFIRES = 3
+"""Automatic snapshots that turned out to hold a truncated file. A broken writer makes them without end."""
+AUTOMATIC = ("settled", "marker", "signal")
+
+
+def surplus(series: Series, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """What retention removes from `checkpoints`, which are in order of number."""
+    keep = series.options.keep
+    present = [each for each in checkpoints if each.deleted is None]
+    good = [each for each in present if each.state == "good" and not each.minor]
+    minor = [each for each in present if each.state == "good" and each.minor]
+    misfires = [each for each in present if each.state == "passed-over" and each.reason in AUTOMATIC]
+    spaced: list[Checkpoint] = []
+    if keep.every:
+        # The first of each period is known as soon as it is taken, so the choice never changes later.
+        firsts = {(each.time - series.created) // keep.every: each for each in reversed(good)}
+        spaced = list(firsts.values())[:MOST_KEPT]
+    kept = {each.number for each in spaced}
+    old = good[: -keep.last] + minor[: -keep.last] + misfires[:-KEPT_MISFIRES]
+    return [each for each in old if not each.pinned and each.number not in kept]
+
+
+def next_duty(series: Series) -> float | None:
+    """When the series is next announced, expired or purged. For a deleted one, `expires` is the purge."""
+    if series.state == "active" or series.copy_due or series.expires is None:
+        return None
+    if series.state == "ended" and not series.expiry_announced:
+        return series.expires - min(3 * DAY, (series.expires - (series.ended or 0)) / 2)
+    return series.expires

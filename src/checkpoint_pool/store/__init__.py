@@ -1,0 +1,1 @@
+"""The storage server: LVM, nvmet, the catalogue, checksums and retention."""

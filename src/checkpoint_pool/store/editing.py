@@ -1,0 +1,120 @@
+"""The users' commands that change a series: verify, pin, extend, resize, rm and undelete."""
+
+import time
+
+from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.reports import CheckpointReport, SeriesReport
+from checkpoint_pool.model.series import Checkpoint, Series
+from checkpoint_pool.model.units import show_time
+from checkpoint_pool.rpc.user_calls import Extend, Pin, Remove, Resize, Undelete, Verify
+from checkpoint_pool.rules import admission
+from checkpoint_pool.store import lookup
+from checkpoint_pool.store.checks import Checks
+from checkpoint_pool.store.reading import checkpoint_report, series_report
+from checkpoint_pool.store.snapshots import Snapshots
+from checkpoint_pool.store.state import State
+
+
+class Editing:
+    def __init__(self, state: State, checks: Checks, snapshots: Snapshots) -> None:
+        self._state, self._catalogue = state, state.catalogue
+        self._checks, self._snapshots = checks, snapshots
+
+    async def verify(self, call: Verify) -> CheckpointReport:
+        series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
+        checkpoint = await self._checks.verify(checkpoint)
+        if not checkpoint.verified:
+            raise Refused(f"{checkpoint.ref(series)} is damaged: {checkpoint.detail}. Use an older checkpoint")
+        if checkpoint.state == "bad":
+            # What failed was a reading that has now worked, or a check that is made again.
+            again = self._catalogue.change_checkpoint(
+                series.key, checkpoint.number, state="checking", detail="", size=None
+            )
+            checkpoint = await self._checks.described(again)
+            if checkpoint.state != "good":
+                raise Refused(f"{checkpoint.ref(series)} matches its checksums, but {checkpoint.detail}")
+        return checkpoint_report(series, checkpoint)
+
+    async def pin(self, call: Pin) -> CheckpointReport:
+        series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
+        with self._catalogue.together():
+            checkpoint = self._catalogue.change_checkpoint(series.key, checkpoint.number, pinned=call.pinned)
+            series = self._catalogue.series(series.key)
+            if series.state == "ended" and series.expires is None:
+                self._expire_in(series, series.options.expire)
+        self._state.wake()
+        return checkpoint_report(series, checkpoint)
+
+    def _expire_in(self, series: Series, seconds: float) -> Series:
+        self._state.wake()
+        return self._catalogue.change(series.key, state="ended", expires=time.time() + seconds, expiry_announced=False)
+
+    async def extend(self, call: Extend) -> SeriesReport:
+        series = lookup.series_of(self._catalogue, call.uid, call.ref)
+        seconds = admission.allowed_expiry(call.seconds or series.options.expire, self._state.volumes(series).pool)
+        if series.state == "active":
+            return series_report(self._state, self._catalogue.change(series.key, extension=seconds))
+        left = (series.expires or 0) - time.time()
+        if seconds < left - 60:
+            raise Refused(f"{series.title} has {show_time(left)} left, and the time counts from now: give a longer one")
+        return series_report(self._state, self._expire_in(series, seconds))
+
+    async def resize(self, call: Resize) -> SeriesReport:
+        series = lookup.series_of(self._catalogue, call.uid, call.ref)
+        size = admission.allowed_size(call.size, self._state.volumes(series).pool)
+        return series_report(self._state, await self._snapshots.resize(series, size))
+
+    async def remove(self, call: Remove) -> str:
+        series = lookup.series_of(self._catalogue, call.uid, call.ref, deleted=call.now)
+        grace = self._state.volumes(series).pool.undelete
+        async with self._state.locks(series.key):
+            series = self._catalogue.series(series.key)
+            if call.ref.number is not None:
+                doomed = [lookup.numbered(self._catalogue, series, call.ref.number, deleted=call.now)]
+            elif series.state == "active":
+                job = series.claim.label
+                raise Refused(f"job {job} still uses {series.title}: end it first, with `scancel {job}`")
+            else:
+                doomed = self._catalogue.checkpoints(series.key)
+            for each in doomed:
+                if each.pinned:
+                    raise Refused(f"{each.ref(series)} is pinned: run `sckpt unpin {each.ref(series)}` first")
+            with self._catalogue.together():
+                self._delete(series, doomed, call.now)
+                if call.ref.number is None and call.now:
+                    self._catalogue.forget(series)
+                elif call.ref.number is None:
+                    self._catalogue.change(series.key, state="deleted", expires=time.time() + grace, copy_due=False)
+        self._state.wake()
+        if call.now:
+            return f"removed {call.ref} for good"
+        return f"removed {call.ref}. For {show_time(grace)}, `sckpt undelete {call.ref}` brings it back"
+
+    def _delete(self, series: Series, checkpoints: list[Checkpoint], for_good: bool) -> None:
+        for each in checkpoints:
+            if for_good:
+                self._catalogue.discard(series, each)
+            elif not each.deleted:
+                self._catalogue.change_checkpoint(series.key, each.number, deleted=time.time())
+
+    async def undelete(self, call: Undelete) -> str:
+        found = self._catalogue.matching(call.uid, call.ref.series)
+        series = lookup.series_of(self._catalogue, call.uid, call.ref, deleted=True)
+        if call.ref.number is not None:
+            returning = [lookup.numbered(self._catalogue, series, call.ref.number, deleted=True)]
+        else:
+            returning = self._catalogue.checkpoints(series.key)
+        if series.state != "deleted" and not any(each.deleted for each in returning):
+            older = [each for each in found if each.state == "deleted" and each.claim.uid == series.claim.uid]
+            advice = f". For the older series of that name, give its job: {older[-1].claim.label}" if older else ""
+            raise Refused(f"{call.ref} is not deleted{advice}")
+        name = series.options.name if series.state == "deleted" else ""
+        if name and (other := self._catalogue.named(series.claim.uid, name)):
+            raise Refused(f"job {other.claim.label} has started a new series {other.title}: remove that first")
+        with self._catalogue.together():
+            for each in returning:
+                self._catalogue.change_checkpoint(series.key, each.number, deleted=None)
+            if series.state == "deleted" or (series.state == "ended" and series.expires is None):
+                self._expire_in(series, max(series.options.expire, self._state.volumes(series).pool.undelete))
+        self._state.wake()
+        return f"{call.ref} is back"
