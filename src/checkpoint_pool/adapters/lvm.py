@@ -115,12 +115,14 @@ class Group:
             await _lvm(
                 *("lvcreate", "--type", "thin-pool", "--name", THIN_POOL, "--extents", "95%FREE"),
                 *("--chunksize", f"{chunk}b", "--poolmetadatasize", f"{metadata}m"),
-                *("--zero", "y", "--errorwhenfull", "y", "--discards", "passdown", self.name),
+                *("--zero", "y", "--discards", "passdown", self.name),
             )
         except commands.CommandFailed:
             await _lvm("vgremove", self.name)
             await _lvm("pvremove", *devices)
             raise
+        # By default a full pool queues writes for longer than a node waits for them.
+        await _lvm("lvchange", "--errorwhenfull", "y", self._of(THIN_POOL))
 
     async def usage(self) -> Usage:
         """From the kernel, which is much quicker than `lvs` and takes no lock."""

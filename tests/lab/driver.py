@@ -1,0 +1,242 @@
+"""Drives the lab as its users and its administrator do."""
+
+import json
+import secrets
+import shlex
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import yaml
+
+from checkpoint_pool.lab import installation
+
+NODES = ["n1", "n2", "n3", "n4"]
+HOSTS = ["head", "store1", *NODES]
+FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
+
+# `await NAME` waits for the test's `job.go(NAME)`. `first` is true in a job's first run.
+PRELUDE = """#!/bin/bash
+exec 9<> <(:)
+await() { until [ -e "$FLAGS.$1" ]; do read -t 0.3 -u 9; done; return 0; }
+first() { [ -z "$SLURM_RESTART_COUNT" ]; }
+cd "${CHECKPOINT_DIR:-.}"
+"""
+
+_LEFT_ON_NODE = """
+grep /run/checkpoint-pool/ /proc/mounts
+cat /sys/class/nvme/*/subsysnqn 2>/dev/null
+find /run/checkpoint-pool/{dirs,records,probes} -mindepth 1
+pgrep -af '[s]ckpt-freeze' | grep -v pgrep
+true
+"""
+_LEFT_ON_STORE = """
+ls /sys/kernel/config/nvmet/subsystems
+lvs --noheadings -o lv_name -S 'lv_layout=~sparse && lv_permissions=writeable && lv_name!~^blank-'
+grep /run/checkpoint-pool/ /proc/$(systemctl show --value -p MainPID sckpt-store)/mounts
+true
+"""
+
+
+def until(condition, what, seconds=120):
+    """Gives the condition's first true value. `what` may be a function, to describe the state at the deadline."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what() if callable(what) else what}"
+        time.sleep(0.5)
+    return value
+
+
+def together(function, items):
+    with ThreadPoolExecutor(16) as threads:
+        return list(threads.map(function, items))
+
+
+class Job:
+    def __init__(self, cluster, id_, user, files):
+        self.cluster, self.id, self.user, self._files = cluster, id_, user, files
+
+    def task(self, index):
+        return Job(self.cluster, f"{self.id}_{index}", self.user, self._files)
+
+    def go(self, name="go"):
+        (self.cluster.lab.home / self.user / f"{self._files}.{name}").touch()
+
+    @property
+    def output(self):
+        path = self.cluster.lab.home / self.user / f"{self._files}.{self.id}.out"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def says(self, text, times=1, seconds=120):
+        until(lambda: self.output.count(text) >= times, lambda: f"{text!r} from {self.describe()}", seconds)
+
+    def field(self, name):
+        return self.cluster.sh("head", f"squeue -h -r -t all -j {self.id} -O {name}:").strip()
+
+    @property
+    def state(self):
+        return self.field("State")
+
+    @property
+    def node(self):
+        return self.field("NodeList")
+
+    def held(self, cause):
+        def is_held():
+            return cause in self.field("Comment") and self.field("Reason").startswith("JobHeld")
+
+        until(is_held, lambda: f"a hold for {cause!r} on {self.describe()}")
+
+    def ends(self, state="COMPLETED", seconds=180):
+        """Waits until Slurm has finished the job and its series has ended."""
+
+        def has_ended():
+            return self.state in FINISHED and any(
+                each["job"] == self.id and each["state"] != "active"
+                for each in self.cluster.json("list", "--deleted", user=self.user)
+            )
+
+        until(has_ended, lambda: f"the end of {self.describe()}", seconds)
+        assert self.state == state, self.describe()
+
+    def checkpoints(self, state=None):
+        """Once none is being checked."""
+
+        def checked():
+            listed = self.cluster.json("list", self.id, user=self.user)
+            return all(each["state"] != "checking" for each in listed) and [listed]
+
+        return [each for each in until(checked, "the checksums")[0] if state in (None, each["state"])]
+
+    def has(self, count, seconds=60):
+        """Waits for the checkpoint with this number."""
+
+        def exists():
+            return self.cluster.run("head", f"sckpt list {self.id}@{count}", self.user).returncode == 0
+
+        until(exists, lambda: f"checkpoint {count} of {self.describe()}", seconds)
+
+    def story(self):
+        return self.cluster.json("show", self.id, user=self.user)
+
+    def events(self, kind):
+        return [each for each in self.story()["events"] if each["kind"] == kind]
+
+    def describe(self):
+        facts = self.cluster.run("head", f"scontrol show job {self.id} | head -8; sckpt show {self.id}")
+        return f"job {self.id}:\n{(facts.stdout + facts.stderr).decode()}\nIts output:\n{self.output}"
+
+
+class Cluster:
+    def __init__(self, lab):
+        self.lab = lab
+        self._configured = []
+
+    def run(self, host, script, user=None, **options):
+        return self.lab.run(host, ["bash", "-c", script], user=user, **options)
+
+    def sh(self, host, script, user=None, **options):
+        done = self.run(host, script, user, **options)
+        assert done.returncode == 0, f"{script!r} failed on {host}: {done.stdout.decode()}{done.stderr.decode()}"
+        return done.stdout.decode()
+
+    def sckpt(self, *words, user="user1"):
+        return self.sh("head", shlex.join(["sckpt", *words]), user)
+
+    def json(self, *words, user="user1"):
+        return json.loads(self.sckpt(*words, "--json", user=user))
+
+    def refusal(self, command, user="user1"):
+        """What a command on the login node says when it fails."""
+        done = self.run("head", command, user)
+        assert done.returncode != 0, f"{command!r} worked: {done.stdout.decode()}"
+        assert b"Traceback" not in done.stderr
+        return done.stderr.decode()
+
+    def read(self, ref, path, user="user1"):
+        """A file of a checkpoint."""
+        return self.sh(
+            "head", f"d=$(mktemp -d); sckpt get {ref}:{path} $d/f && cat $d/f; s=$?; rm -r $d; exit $s", user
+        )
+
+    def submit(self, body, *options, user="user1", pool="fast", prefix=()):
+        files = f"job-{secrets.token_hex(4)}"
+        array = any(option.startswith("--array") for option in options)
+        words = [
+            *(*prefix, "sbatch", "--parsable", "--open-mode=append"),
+            f"--output={files}.{'%A_%a' if array else '%j'}.out",
+            *([f"--checkpoint-pool={pool}"] if pool else []),
+            *options,
+        ]
+        script = PRELUDE.replace("$FLAGS", f"/home/{user}/{files}") + body
+        return Job(self, self.sh("head", shlex.join(words), user, input=script.encode()).strip(), user, files)
+
+    def job(self, id_, user="user1"):
+        return Job(self, id_, user, "slurm")
+
+    def volume_of(self, job, number):
+        """The name of a checkpoint's logical volume, by its tags."""
+        select = f"lv_tags={{sckpt.job={job.id} && sckpt.number={number}}}"
+        return self.sh("store1", f"lvs --noheadings -o lv_name -S {shlex.quote(select)}").strip()
+
+    def corrupt(self, job, number, path):
+        """Changes a file's first bytes beneath the file system, as failing flash would."""
+        volume = f"sckpt-fast/{self.volume_of(job, number)}"
+        job.checkpoints()
+        until(lambda: self.run("store1", f"test -e /dev/{volume}").returncode, "the store to finish with it")
+        self.sh(
+            "store1",
+            f"""set -e
+            lvchange -q -prw {volume}; lvchange -q -ay -K {volume}
+            mkdir -p /mnt/look; mount -o ro,norecovery,nouuid /dev/{volume} /mnt/look
+            sector=$(xfs_bmap /mnt/look/{path} | awk 'NR == 2 {{ print $3 + 0 }}'); umount /mnt/look
+            printf ROT | dd of=/dev/{volume} bs=512 seek=$sector conv=notrunc,fsync status=none
+            lvchange -q -an {volume}; lvchange -q -pr {volume}""",
+        )
+
+    def configure(self, hosts, pool=None, **settings):
+        """Changes the configuration file on these hosts until the test ends, and restarts their services."""
+        config = yaml.safe_load(installation.configuration()) | settings
+        config["pools"]["fast"] |= pool or {}
+        self._install_configuration(hosts, yaml.safe_dump(config).encode())
+        self._configured += hosts
+
+    def _install_configuration(self, hosts, text):
+        script = "cat > /etc/slurm/checkpoint-pool.yaml; sync -f /; systemctl restart 'sckpt-*'"
+        together(lambda host: self.sh(host, script, input=text), set(hosts))
+
+    def mail(self):
+        return self.sh("head", "cat /var/log/lab-mail.log")
+
+    def node_states(self):
+        return dict(line.split() for line in self.sh("head", "sinfo -h -N -o '%N %T'").splitlines())
+
+    def leftovers(self):
+        """Mounts, freezes, controllers, exports and writable volumes."""
+        scripts = {"store1": _LEFT_ON_STORE} | dict.fromkeys(NODES, _LEFT_ON_NODE)
+        found = together(lambda host: (host, self.sh(host, scripts[host]).strip()), scripts)
+        return {host: text for host, text in found if text}
+
+    def reset(self):
+        """Ends every job and mends every fault. Then no node may be drained, and nothing may be left behind."""
+        for each in self.lab.status():
+            for net in each.cut:
+                self.lab.mend(each.host, net)
+        off = [each.host for each in self.lab.status() if not each.on]
+        if "head" in off:
+            self.lab.boot("head")
+        self.sh("head", "systemctl start slurmctld; squeue -h -o %F | sort -u | xargs -r scancel")
+        states = self.node_states()
+        self.lab.boot(*off, *(node for node, state in states.items() if state.startswith(("down", "drain", "fail"))))
+        stopped = "systemctl list-unit-files --plain --no-legend 'sckpt-*' | cut -d' ' -f1 | xargs systemctl start"
+        together(lambda host: self.sh(host, stopped), HOSTS)
+        self._install_configuration(self._configured, installation.configuration())
+        self._configured = []
+        until(lambda: not self.sh("head", "squeue -h"), lambda: self.sh("head", "squeue"))
+        self.lab.configure_slurm([])
+        assert not [node for node, state in states.items() if state.startswith("drain")], states
+        until(lambda: not self.leftovers(), lambda: f"these to go: {self.leftovers()}")
+        tracebacks = together(lambda host: self.run(host, _NEW_TRACEBACKS).stdout.decode(), HOSTS)
+        assert not any(tracebacks), "\n".join(tracebacks)
+
+
+_NEW_TRACEBACKS = "journalctl -q -o cat --cursor-file=/var/tmp/test-cursor -u 'sckpt-*' | grep -A40 ^Traceback"
