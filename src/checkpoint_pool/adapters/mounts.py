@@ -17,8 +17,8 @@ _GROW = 0x4010586E
 _SHUT_DOWN = 0x8004587D
 _WITHOUT_FLUSH = 2
 
-# Without this, a new xfsprogs turns on features that an older node's kernel cannot mount.
-_PORTABLE = Path("/usr/share/xfsprogs/mkfs/lts_5.10.conf")
+# Without this, a new xfsprogs turns on features that an older node's kernel cannot mount. These need 5.10.
+_PORTABLE = Path("/usr/share/xfsprogs/mkfs/lts_5.15.conf")
 
 
 async def make_file_system(device: Path) -> None:

@@ -6,6 +6,8 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from tenacity import retry, retry_if_exception_message, stop_after_attempt
+
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.adapters.commands import CommandFailed, User
 from checkpoint_pool.errors import Refused, Unavailable
@@ -172,6 +174,13 @@ class Slurm:
             raise kind(failure.said.rpartition("allocation failure: ")[2]) from None
         return int(start[1]) if (start := re.search(r" to start at ([0-9]+)", said)) else 0
 
+    # On a cluster without accounting, slurmctld answers a change of partition with whatever `errno` its
+    # thread happens to hold.
+    @retry(
+        retry=retry_if_exception_message(match=".*Resource temporarily unavailable"),
+        stop=stop_after_attempt(100),
+        reraise=True,
+    )
     async def update(self, label: str, **fields: object) -> None:
         await _run("scontrol", "update", f"JobId={label}", *(f"{name}={fields[name]}" for name in fields))
 

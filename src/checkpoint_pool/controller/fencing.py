@@ -1,7 +1,6 @@
 """Ends a run that Slurm says is over. Fencing sooner than the node's report would lose its last writes."""
 
 import asyncio
-import time
 
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure
@@ -21,11 +20,12 @@ async def fence(world: World, series: Series) -> Series:
     if run.state == "lost":
         return await store.ask(Fence(series.key, run.epoch))
     silence = await _report_or_silence(world, series, run.node)
-    heard = time.time() - world.agents.silence(run.node)
     if silence:
         await world.note(series, "detected", silence)
     # If the node has reported, the run is fenced already. If it had no record of the run, it has rebooted.
-    return await store.ask(Fence(series.key, run.epoch, failed=run.attached is not None, alive_until=heard))
+    return await store.ask(
+        Fence(series.key, run.epoch, failed=run.attached is not None, ago=world.agents.silence(run.node))
+    )
 
 
 async def _report_or_silence(world: World, series: Series, node: str) -> str:

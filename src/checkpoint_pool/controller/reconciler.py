@@ -179,7 +179,7 @@ class Reconciler:
         for notice in notices:
             event, claim = notice.event, notice.claim
             job = queue.get(claim.label)
-            if job and job.state == "RUNNING" and job.uid == claim.uid and job.submitted <= event.time + 2:
+            if job and job.state == "RUNNING" and job.uid == claim.uid:
                 with suppress(Unavailable):
                     await self._world.slurm.write_to_job(claim.job, f"checkpoint-pool: {printable(event.text)}")
             if event.audience == "owner":

@@ -102,7 +102,7 @@ class Starts:
             series = await store.ask(Admit(hook.claim, options))
             if series and series.claim == hook.claim and series.run and series.run.restarts < hook.restarts:
                 await fencing.fence(self._world, series)
-        await store.ask(Begin(hook.claim, options, hook.nodes[0], hook.partition, hook.restarts))
+        await store.ask(Begin(hook.claim, options, hook.nodes[0], hook.partition, hook.restarts, time.time()))
 
     def cause_for(self, job: int) -> str | None:
         """Why an interactive job, which cannot wait in the queue, got no run."""

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from filelock import FileLock
+
 
 def directory() -> Path:
     return Path(os.environ.get("SCKPT_LAB_CACHE") or "/var/cache/sckpt-lab").resolve()
@@ -21,8 +23,15 @@ def digest(inputs: Mapping[str, bytes]) -> str:
 def built(kind: str, inputs: Mapping[str, bytes], build: Callable[[Path], None]) -> Path:
     """The folder that `build` filled for these inputs. It replaces older ones of its kind."""
     finished = directory() / f"{kind}-{digest(inputs)}"
-    if finished.exists():
-        return finished
+    if not finished.exists():
+        directory().mkdir(parents=True, exist_ok=True)
+        with FileLock(directory() / f".{kind}.lock"):
+            if not finished.exists():
+                _build(kind, finished, build)
+    return finished
+
+
+def _build(kind: str, finished: Path, build: Callable[[Path], None]) -> None:
     unfinished = directory() / f"{kind}.unfinished"
     if unfinished.exists():
         shutil.rmtree(unfinished)
@@ -35,4 +44,3 @@ def built(kind: str, inputs: Mapping[str, bytes], build: Callable[[Path], None])
     for folder in older:
         # Renamed first, so that a folder half removed cannot pass for a finished one.
         shutil.rmtree(folder.rename(unfinished))
-    return finished

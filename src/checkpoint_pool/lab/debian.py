@@ -15,7 +15,7 @@ _SUITE = "trixie"
 _DEFAULT_MIRROR = "http://deb.debian.org/debian"
 _PACKAGES = (
     "linux-image-amd64,initramfs-tools,busybox-static,systemd-sysv,udev,dbus,kmod,"
-    "slurmctld,slurmd,slurm-client,libslurm-dev,munge,gcc,libc6-dev,"
+    "slurmctld,slurmd,slurm-client,slurmdbd,mariadb-server,libslurm-dev,munge,gcc,libc6-dev,"
     "nvme-cli,lvm2,thin-provisioning-tools,xfsprogs,e2fsprogs,nfs-kernel-server,fio,"
     "python3,python3-pip-whl,procps,iproute2,less,strace"
 )
@@ -41,22 +41,22 @@ class Debian:
         call(*loader, self.root / "usr/bin/python3", "-IS", *arguments, advice=advice)
 
 
-def choose_mirror(apt_targets: str, codename: str) -> str:
-    """Pick the Debian archive among lines of "URI suite component"."""
+def choose_mirror(apt_targets: str, codename: str, suffix: str = "") -> str:
+    """Pick the Debian archive, or with `-security` that one, among lines of "URI suite component"."""
     for line in apt_targets.splitlines():
         match line.split():
-            case [uri, suite, "main"] if suite in (codename, "stable") and "debian" in uri:
+            case [uri, suite, "main"] if suite in (codename + suffix, "stable" + suffix) and "debian" in uri:
                 return uri
-    return _DEFAULT_MIRROR
+    return _DEFAULT_MIRROR + suffix
 
 
-def _mirror() -> str:
+def _mirror(suffix: str = "") -> str:
     release = platform.freedesktop_os_release()
     if release["ID"] != "debian":
-        return _DEFAULT_MIRROR
+        return _DEFAULT_MIRROR + suffix
     columns = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
     targets = call("apt-get", "indextargets", "--no-release-info", "--format", columns)
-    return choose_mirror(targets, release.get("VERSION_CODENAME", ""))
+    return choose_mirror(targets, release.get("VERSION_CODENAME", ""), suffix)
 
 
 def bootstrap(progress: Progress) -> Debian:
@@ -75,8 +75,12 @@ def bootstrap(progress: Progress) -> Debian:
                 *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--keyring={KEYRING}", *options),
                 folder / "root",
                 mirror,
+                # slurmdbd does not start with MariaDB's client library 11.8.9, and the fix is published here.
+                f"deb {_mirror('-security')} {_SUITE}-security main",
                 env={"INITRD": "No"},
                 advice="Check that the mirror answers, and that debian-archive-keyring is 2023.3 or newer",
             )
 
-    return Debian(cache.built("debian", {"options": " ".join(options).encode()}, build) / "root")
+    return Debian(
+        cache.built("debian", {"options": " ".join(options).encode(), "updates": b"security"}, build) / "root"
+    )

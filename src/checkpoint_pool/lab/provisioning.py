@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from checkpoint_pool.lab import cache, installation, product, slurm, state
+from checkpoint_pool.lab import accounting, cache, installation, product, slurm, state
 from checkpoint_pool.lab.debian import Debian
 from checkpoint_pool.lab.guest import Guest
 from checkpoint_pool.lab.product import Product
@@ -80,6 +80,7 @@ def _stages(debian: Debian) -> list[Stage]:
     restart = Stage("restart", "restarting the services on", lambda: files, _restart_services)
     return [
         Stage("identity", "giving identities and keys to", lambda: "once", _set_identity),
+        Stage("accounting", "making accounts on", lambda: "once", accounting.set_up, kinds=("head",)),
         Stage("files", "copying the package to", lambda: files, copy),
         Stage(
             "install",

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from checkpoint_pool.lab import cache, state
+from checkpoint_pool.lab import cache, clock, state
 from checkpoint_pool.lab.image import Image
 from checkpoint_pool.lab.progress import Progress, step
 from checkpoint_pool.lab.topology import Host
@@ -57,8 +57,11 @@ def command_line(host: Host, image: Image, accelerator: str, machine_id: str) ->
     folder = state.folder_of(host)
     # With cache=unsafe a guest's flush still reaches this machine's page cache, which outlives QEMU.
     drive = "if=virtio,cache=unsafe,discard=unmap"
+    options = f"systemd.hostname={host.name} systemd.machine_id={machine_id}"
+    if accelerator == "tcg":
+        options += f" tsc_early_khz={clock.counter_khz()}"
     argv = [
-        *_machine(image, accelerator, f"systemd.hostname={host.name} systemd.machine_id={machine_id}"),
+        *_machine(image, accelerator, options),
         *("-name", f"sckpt-lab-{host.name}", "-m", str(host.memory_mib)),
         *("-chardev", f"file,id=console,path={folder}/console.log,append=on", "-serial", "chardev:console"),
         *("-device", "virtio-balloon-pci,free-page-reporting=on"),

@@ -25,6 +25,9 @@ ProctrackType=proctrack/cgroup
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 ReturnToService=1
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=head
+AccountingStorageEnforce=associations,limits,qos
 # A guest has one CPU. Declaring more lets several jobs share a node.
 SlurmdParameters=config_overrides
 NodeName=n[1-4] CPUs=8 RealMemory=3800

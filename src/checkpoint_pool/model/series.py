@@ -64,6 +64,8 @@ class Run(Struct, frozen=True, kw_only=True):
     partition: str
     volumes: tuple[Volume, ...]
     started: float
+    launched: float = 0
+    """The same moment on Slurm's clock."""
     boot: str
     """The store's boot in which the volumes are known to hold every write that it acknowledged."""
     state: Literal["live", "lost", "fenced", "closed"] = "live"

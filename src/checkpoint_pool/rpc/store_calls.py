@@ -63,11 +63,13 @@ class Begin(Call[Series], frozen=True):
     node: str
     partition: str
     restarts: int
+    launched: float
 
 
 class Fence(OfRun[Series], frozen=True):
     failed: bool = False
-    alive_until: float | None = None
+    ago: float = 0
+    """Since the node was last heard."""
 
 
 class Settle(OfRun[Series], frozen=True):

@@ -53,7 +53,7 @@ def owns(job: Job, series: Series) -> bool:
     """Job ids are reused, but a job that took over the id was submitted after the series' run began."""
     if (job.label, job.uid) != (series.claim.label, series.claim.uid):
         return False
-    began = series.run.started if series.run else series.created
+    began = series.run.launched if series.run else series.created
     if stamp_of(job) is not None:
         return stamp_of(job) == series.key
     # A requeue resets the time of submission, and may come before the stamp does.
@@ -104,6 +104,6 @@ def signal_due(series: Series, job: Job, now: float, early: float) -> str | None
         occasions.append("preemption")
     elif job.ends and now >= job.ends - options.signal.lead - early:
         occasions.append(f"time limit {job.ends}")
-    elif options.every and now - run.attached >= options.every:
-        occasions.append(f"schedule {int((now - run.attached) // options.every)}")
+    elif options.every and now - run.launched >= options.every:
+        occasions.append(f"schedule {int((now - run.launched) // options.every)}")
     return next((each for each in occasions if each not in run.signalled), None)

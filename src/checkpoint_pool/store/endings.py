@@ -50,7 +50,7 @@ class Endings:
         series = self._catalogue.at_epoch(call.series, call.epoch)
         run = series.run
         if run and run.state in ("live", "lost"):
-            ended = max(run.ended or call.alive_until or time.time(), run.last_checkpoint or run.started)
+            ended = max(time.time() - call.ago, run.last_checkpoint or run.started)
             return await self._fence(series, failed=call.failed or run.state == "lost", ended=ended)
         return series
 

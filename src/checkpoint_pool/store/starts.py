@@ -153,6 +153,7 @@ class Starts:
                 partition=call.partition,
                 volumes=(Volume(name, str(uuid.uuid4()), call.node),),
                 started=time.time(),
+                launched=call.launched,
                 boot=self._state.boot,
                 restored=point.number if point else None,
                 restored_ref=point.ref(series) if point else "",

@@ -72,6 +72,7 @@ def rebuild(
             volumes=(Volume(newest.name, "", fields.get("node", "")),),
             started=int(fields["time"]),
             attached=int(fields["time"]),
+            launched=int(fields["time"]),
             boot="",
             state="lost",
         )
