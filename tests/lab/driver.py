@@ -130,6 +130,7 @@ class Cluster:
     def __init__(self, lab):
         self.lab = lab
         self._configured = []
+        self._restarted = False
 
     def run(self, host, script, user=None, **options):
         return self.lab.run(host, ["bash", "-c", script], user=user, **options)
@@ -204,6 +205,11 @@ class Cluster:
         script = "cat > /etc/slurm/checkpoint-pool.yaml; sync -f /; systemctl restart 'sckpt-*'"
         together(lambda host: self.sh(host, script, input=text), set(hosts))
 
+    def restart_slurm(self, lines):
+        """For settings that `scontrol reconfigure` does not take. They last until the test ends."""
+        self.lab.configure_slurm(lines, restart=True)
+        self._restarted = bool(lines)
+
     def mail(self):
         return self.sh("head", "cat /var/log/lab-mail.log")
 
@@ -232,7 +238,7 @@ class Cluster:
         self._install_configuration(self._configured, installation.configuration())
         self._configured = []
         until(lambda: not self.sh("head", "squeue -h"), lambda: self.sh("head", "squeue"))
-        self.lab.configure_slurm([])
+        self.lab.configure_slurm([], restart=self._restarted)
         assert not [node for node, state in states.items() if state.startswith("drain")], states
         until(lambda: not self.leftovers(), lambda: f"these to go: {self.leftovers()}")
         tracebacks = together(lambda host: self.run(host, _NEW_TRACEBACKS).stdout.decode(), HOSTS)

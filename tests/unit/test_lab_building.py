@@ -20,7 +20,7 @@ def test_a_build_is_reused_until_its_inputs_change() -> None:
     assert cache.built("image", {"a": b"1"}, builds.append) == first
     assert len(builds) == 1
     second = cache.built("image", {"a": b"2"}, builds.append)
-    assert list(cache.directory().iterdir()) == [second] != [first]
+    assert list(cache.directory().glob("[!.]*")) == [second] != [first]
 
 
 def test_an_interrupted_build_is_never_used() -> None:

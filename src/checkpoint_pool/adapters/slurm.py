@@ -191,8 +191,8 @@ class Slurm:
                 fields[name] = getattr(new, term) or ("UNLIMITED" if term == "minutes" else "")
         await self.update(label, **fields)
 
-    async def requeue(self, label: str) -> None:
-        await _run("scontrol", "requeue", label)
+    async def requeue(self, label: str, hold: bool = False) -> None:
+        await _run("scontrol", "requeuehold" if hold else "requeue", label)
 
     async def hold(self, label: str) -> None:
         await _run("scontrol", "uhold", label)

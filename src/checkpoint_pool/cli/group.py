@@ -23,6 +23,7 @@ _MODULES = {
     "pools": "looking",
     "install": "setup",
     "pool": "setup",
+    "drill": "drill",
     "store": "services",
     "agent": "services",
     "controller": "services",

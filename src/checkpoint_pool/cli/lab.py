@@ -50,6 +50,14 @@ def up() -> None:
     click.echo("The lab is up. Try: sckpt lab run --user user1 head -- sinfo", err=True)
 
 
+@lab.command()
+def demo() -> None:
+    """Start the lab, and show a job that survives the loss of its node."""
+    from checkpoint_pool.lab.demo import play
+
+    play(_lab(), click.echo)
+
+
 @lab.command(context_settings={"allow_interspersed_args": False})
 @click.option("--user", metavar="NAME", help="Run as this account instead of root.")
 @click.argument("host")

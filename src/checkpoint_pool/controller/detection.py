@@ -8,8 +8,10 @@ from functools import partial
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.controller.world import World
+from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Node
+from checkpoint_pool.rpc.controller_calls import HEARTBEAT
 from checkpoint_pool.rpc.store_calls import Silence
 from checkpoint_pool.rules import detection
 
@@ -22,44 +24,61 @@ class Detection:
     def __init__(self, world: World) -> None:
         self._world, self._settings = world, world.config.fast_detection
         self._inquiries: tasks.Shared[None] = tasks.Shared()
-        self._standing_back = False
+        self._spared: dict[str, str] = {}
+        self._blind_at = float("-inf")
 
     async def step(self) -> float:
         suspects: dict[str, list[Series]] = {}
+        # The knock and the heartbeat's silence run out together.
+        threshold = max(self._settings.silence - KNOCK_LIMIT, HEARTBEAT + 1)
         for series in (each for listed in self._world.series.values() for each in listed):
             run = series.run
-            # The knock and the heartbeat's silence run out together.
-            quiet = run and self._world.agents.silence(run.node) >= self._settings.silence - KNOCK_LIMIT
-            if run and quiet and run.state == "live" and run.addresses:
+            if run and run.state == "live" and run.addresses and self._world.agents.silence(run.node) >= threshold:
                 suspects.setdefault(run.node, []).append(series)
         for node, affected in suspects.items():
             self._inquiries.start(node, partial(self._inquire, node, affected))
+        for node in [node for node in self._spared if self._world.agents.silence(node) < threshold]:
+            log.info("%s is heard again", node)
+            del self._spared[node]
         return 0.5
 
     async def _inquire(self, name: str, affected: list[Series]) -> None:
         world = self._world
-        node = (await world.nodes()).get(name)
-        if node is None or node.state.startswith("down") or await _answers(node):
-            await asyncio.sleep(self._settings.silence)
-            return
-        stores = {world.store(series).name: world.store(series) for series in affected}
-        paths = {store: await peer.ask(Silence()) for store, peer in stores.items()}
-        addresses = {address for series in affected if series.run for address in series.run.addresses}
-        if not detection.is_dead(self._settings, world.agents.silence(name), addresses, paths.values()):
-            return
-        now = time.monotonic()
-        if detection.is_mass_failure(self._settings, [now - heard for heard in world.agents.heard.values()]):
-            if not self._standing_back:
-                log.warning("many nodes are silent at once, so it is left to Slurm to mark them down")
-            self._standing_back = True
-            return
-        self._standing_back = False
+        try:
+            node = (await world.nodes()).get(name)
+            if node is None or node.state.startswith("down"):
+                return await asyncio.sleep(self._settings.silence)
+            doubt = await self._doubt(node, affected)
+        except Unavailable as error:
+            doubt, self._blind_at = str(error), time.monotonic()
+        if doubt:
+            if self._spared.get(name) != doubt:
+                log.info("the agent on %s is silent, but the node is left alone: %s", name, doubt)
+            self._spared[name] = doubt
+            return await asyncio.sleep(1)
         why = f"{name} is dead: its agent, its fabric paths and its slurmd are silent"
+        log.warning("%s", why)
         for series in affected:
             await world.note(series, "detected", why)
         await world.slurm.mark_down(name, f"checkpoint-pool: {why}")
         world.nodes_changed()
         world.wake()
+
+    async def _doubt(self, node: Node, affected: list[Series]) -> str | None:
+        """Why the node may be alive after all."""
+        world = self._world
+        if await _answers(node):
+            return "its slurmd's host answers"
+        paths = [await store.ask(Silence()) for store in {world.store(series) for series in affected}]
+        addresses = {address for series in affected if series.run for address in series.run.addresses}
+        if not detection.is_dead(self._settings, world.agents.silence(node.name), addresses, paths):
+            return "a fabric path is alive"
+        now = time.monotonic()
+        if detection.is_mass_failure(self._settings, [now - heard for heard in world.agents.heard.values()]):
+            return "many nodes are silent at once, so it is left to Slurm"
+        if now - self._blind_at < 2 * self._settings.silence:
+            return "a store has only just come back, and the node may not have reconnected yet"
+        return None
 
 
 async def _answers(node: Node) -> bool:

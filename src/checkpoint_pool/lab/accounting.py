@@ -12,14 +12,15 @@ PidFile=/run/slurmdbd/slurmdbd.pid
 StorageType=accounting_storage/mysql
 StorageUser=slurm
 """
-_GRANT = "GRANT ALL ON slurm_acct_db.* TO slurm@localhost IDENTIFIED VIA unix_socket"
+# With MariaDB 11.8's client library, slurmdbd dies when it has to make the database itself.
+_DATABASE = "CREATE DATABASE IF NOT EXISTS slurm_acct_db; GRANT ALL ON slurm_acct_db.* TO slurm@localhost IDENTIFIED VIA unix_socket"
 
 
 def set_up(head: Guest) -> None:
     head.write({"/etc/slurm/slurmdbd.conf": _SLURMDBD_CONF}, mode=0o600, owner="slurm")
     head.call("systemctl", "--root=/", "enable", "mariadb", "slurmdbd")
     head.call("systemctl", "start", "mariadb")
-    head.call("mariadb", "--execute", _GRANT)
+    head.call("mariadb", "--execute", _DATABASE)
     head.call("systemctl", "start", "slurmdbd")
 
     def obstacle() -> str | None:

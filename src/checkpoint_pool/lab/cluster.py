@@ -111,8 +111,11 @@ class Lab:
         """Like `run`, but passes data on as it comes, and has no time limit."""
         return self._guest(host).stream(Command(_words(argv), user or "root", stdin, stdout, stderr, None))
 
-    def configure_slurm(self, lines: Sequence[str]) -> None:
-        """Replace the lines added to slurm.conf, and have Slurm read them. No lines restores the default."""
+    def configure_slurm(self, lines: Sequence[str], restart: bool = False) -> None:
+        """Replace the lines added to slurm.conf, and have Slurm read them. No lines restores the default.
+
+        A change of plugins needs `restart`.
+        """
         with state.locked(self._progress):
             self._require_lab()
             previous, wanted = state.EXTRA_SLURM_LINES.read(), "".join(f"{line}\n" for line in lines).encode()
@@ -120,7 +123,7 @@ class Lab:
                 return
             self._spread_slurm_lines(wanted)
             try:
-                slurm.reconfigure([node for node in NODES if self._reaches_slurm(node)])
+                (slurm.restart if restart else slurm.reconfigure)([node for node in NODES if self._reaches_slurm(node)])
             except Failure:
                 self._spread_slurm_lines(previous)
                 raise

@@ -75,7 +75,6 @@ def bootstrap(progress: Progress) -> Debian:
                 *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--keyring={KEYRING}", *options),
                 folder / "root",
                 mirror,
-                # slurmdbd does not start with MariaDB's client library 11.8.9, and the fix is published here.
                 f"deb {_mirror('-security')} {_SUITE}-security main",
                 env={"INITRD": "No"},
                 advice="Check that the mirror answers, and that debian-archive-keyring is 2023.3 or newer",

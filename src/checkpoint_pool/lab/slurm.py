@@ -5,7 +5,7 @@ import re
 from checkpoint_pool.lab import state
 from checkpoint_pool.lab.guest import Guest
 from checkpoint_pool.lab.topology import HEAD, Host
-from checkpoint_pool.lab.waiting import until_clear
+from checkpoint_pool.lab.waiting import on_each, until_clear
 
 DAEMONS = {"head": "slurmctld", "node": "slurmd"}
 _DROP_IN = "/etc/slurm/lab-extra.conf"
@@ -97,6 +97,12 @@ def resume(node: Host) -> None:
         return None if started and registered and int(registered) >= int(started) else shown
 
     until_clear(obstacle, _SECONDS, f"{node.name} to be in service in Slurm")
+
+
+def restart(nodes: list[Host]) -> None:
+    on_each([HEAD, *nodes], lambda host: Guest(host).call("systemctl", "restart", DAEMONS[host.kind]))
+    await_controller()
+    on_each(nodes, resume)
 
 
 def reconfigure(nodes: list[Host]) -> None:

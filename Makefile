@@ -1,0 +1,52 @@
+# Every target sets up what it needs. Those that use the lab need root or sudo.
+PYTHON ?= python3
+BIN := .venv/bin
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+# As root, these would leave caches in the checkout that its owner cannot remove.
+IN_LAB := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durations=10 -v
+
+.PHONY: demo test check test-unit test-lab test-apps bench system clean
+
+demo: $(BIN)/sckpt
+	$(BIN)/sckpt lab demo
+
+test: check test-unit
+	$(IN_LAB) tests/lab -m story
+
+check: $(BIN)/sckpt system
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	mkdir -p build
+	$(MAKE) -C spank OUT=$(CURDIR)/build/checkpoint_pool.so
+
+test-unit: $(BIN)/sckpt
+	$(BIN)/pytest -q
+
+test-lab: $(BIN)/sckpt
+	$(IN_LAB) tests/lab
+
+test-apps: $(BIN)/sckpt
+	$(IN_LAB) tests/apps
+
+bench: $(BIN)/sckpt
+	$(AS_ROOT) env PYTHONPATH=tests/lab $(BIN)/python -B tests/bench/run.py
+
+# $(call need,TEST,DEBIAN PACKAGES)
+need = $(1) >/dev/null 2>&1 || { \
+	command -v apt-get >/dev/null || { echo "Install your system's equivalent of: $(2)" >&2; exit 1; }; \
+	$(AS_ROOT) apt-get update -q && \
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $(2); }
+
+system:
+	@$(call need,echo '#include <slurm/spank.h>' | $(CC) -E -,gcc libc6-dev libslurm-dev)
+
+$(BIN)/sckpt: pyproject.toml
+	@$(call need,$(PYTHON) -c 'import ensurepip',python3-venv)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+clean:
+	rm -rf .venv build dist

@@ -1,0 +1,85 @@
+"""A signal means "start writing", so the snapshot comes after the write that it caused."""
+
+import pytest
+
+ANSWERING = """
+first || { echo "found $(cat state)"; exit; }
+count=0; trap 'count=$((count + 1)); echo $count > state; echo answered' USR1
+echo ready; await never
+"""
+SIGNAL = "--checkpoint-signal=B:USR1"
+
+
+@pytest.mark.story
+class TestSignals:
+    @pytest.fixture(scope="class")
+    def jobs(self, shared_cluster):
+        shared_cluster.configure(["n1"], signal_patience="10s")
+
+        def submit(body, *options):
+            return shared_cluster.submit(body, "--exclude=n2", *options)
+
+        return {
+            "asked": submit(ANSWERING, SIGNAL, "--checkpoint-when=request"),
+            "every": submit(ANSWERING, SIGNAL, "--checkpoint-every=15s"),
+            "limit": submit(ANSWERING, f"{SIGNAL}@45", "--time=10", "--checkpoint-continue=1"),
+            "deaf": submit("trap '' USR1; echo 1 > state; await never", SIGNAL),
+            "slurm": submit(ANSWERING),
+            "plain": submit("echo 1 > state; echo ready; await never", "--checkpoint-when=request"),
+        }
+
+    def test_save_job_sends_the_signal_and_waits_for_the_write(self, shared_cluster, jobs):
+        job = jobs["asked"]
+        jobs["limit"].says("ready")
+        shared_cluster.sh("head", f"scontrol update JobId={jobs['limit'].id} EndTime=now+40")
+        job.says("ready")
+        assert shared_cluster.sckpt("save", job.id, "--label=mine", "--wait") == f"{job.id}@1\n"
+        assert [(each["reason"], each["label"]) for each in job.checkpoints()] == [("signal", "mine")]
+        assert shared_cluster.read(job.id, "state") == "1\n"
+
+    def test_save_job_without_a_signal_waits_for_a_pause(self, shared_cluster, jobs):
+        jobs["plain"].says("ready")
+        assert shared_cluster.read(shared_cluster.sckpt("save", jobs["plain"].id).strip(), "state") == "1\n"
+
+    def test_a_job_that_does_not_answer_is_reported(self, shared_cluster, jobs):
+        job = jobs["deaf"]
+        job.has(1)
+        assert "made no checkpoint after SIGUSR1" in shared_cluster.refusal(f"sckpt save {job.id}")
+        job.says("Its earlier checkpoint stands")
+        assert len(job.checkpoints()) == 1
+
+    def test_slurms_own_signal_needs_no_option(self, shared_cluster, jobs):
+        job = jobs["slurm"]
+        job.says("ready")
+        shared_cluster.sh("head", f"scancel --batch --signal=USR1 {job.id}", "user1")
+        job.has(1)
+        assert shared_cluster.read(job.id, "state") == "1\n"
+
+    def test_every_sends_it_on_a_schedule(self, jobs):
+        jobs["every"].has(2)
+        assert {each["reason"] for each in jobs["every"].checkpoints()} == {"signal"}
+
+    def test_it_comes_before_the_time_limit_and_the_job_continues(self, jobs):
+        job = jobs["limit"]
+        job.says("found 1")
+        job.ends()
+        assert job.output.count("answered") == 1
+        assert job.events("requeued")[0]["text"].endswith("it reached its time limit")
+
+
+def test_a_preempted_job_saves_in_its_grace_time(cluster):
+    cluster.restart_slurm(
+        [
+            "PreemptType=preempt/partition_prio",
+            "PreemptMode=REQUEUE",
+            "PartitionName=low Nodes=n1 PriorityTier=0 GraceTime=15",
+        ]
+    )
+    job = cluster.submit(ANSWERING, SIGNAL, "--partition=low", "--checkpoint-partitions=spare")
+    job.says("ready")
+
+    cluster.submit("await never", "--nodelist=n1", "--exclusive", pool=None)
+
+    job.ends()
+    assert "found 1" in job.output
+    assert job.story()["runs"][1]["partition"] == "spare"

@@ -1,0 +1,148 @@
+"""A store or a service that is away harms no node and no checkpoint."""
+
+import pytest
+from driver import until
+
+
+@pytest.mark.story
+def test_with_the_store_down_save_fails_and_new_jobs_wait(cluster):
+    running = cluster.submit(
+        """
+        echo 1 > state; echo ready; await down
+        sckpt save || echo "save failed"
+        echo 2 > state && sync state && echo "still writing"
+        await up; sckpt save
+        """
+    )
+    running.says("ready")
+    cluster.sh("store1", "systemctl stop sckpt-store")
+    running.go("down")
+    waiting = cluster.submit("echo started; sckpt save", "--no-requeue")
+
+    running.says("still writing")
+    assert "no checkpoint was made: cannot reach store1 (connection refused)" in running.output
+    waiting.held("cannot reach store1")
+    assert "cannot reach store1" in cluster.refusal("sckpt list")
+    assert "cannot reach store1" in cluster.json("pools")[0]["state"]
+
+    cluster.sh("store1", "systemctl start sckpt-store")
+
+    running.go("up")
+    running.ends()
+    assert cluster.read(running.id, "state") == "2\n"
+    waiting.ends()
+    assert waiting.output.count("started") == 1
+    assert waiting.field("Requeue") == "0"
+
+
+def test_after_a_stores_power_cut_jobs_resume_from_their_checkpoints(cluster, lab):
+    report = 'first || { echo "found $(cat state)"; exit; }; echo 1 > state; sckpt save; echo ready; await go\n'
+    patient = cluster.submit(report + "echo 2 > state; sckpt save || echo 'save failed'; await never")
+    strict = cluster.submit(report + "sckpt save")
+    stuck = cluster.submit(report + "echo writing; dd if=/dev/zero of=big bs=1M count=8 conv=fsync")
+    for job in (patient, strict, stuck):
+        job.says("ready")
+
+    lab.kill("store1")
+
+    for job in (patient, strict, stuck):
+        job.go()
+    stuck.says("writing")
+    cluster.sh("head", f"scancel {stuck.id}")
+    patient.says("save failed", seconds=60)
+    until(lambda: stuck.state == "CANCELLED", stuck.describe, 80)
+    strict.held("cannot reach store1")
+    lab.boot("store1")
+    for job in (patient, strict):
+        job.says("found 1")
+        job.ends()
+    stuck.ends("CANCELLED")
+    assert cluster.read(stuck.id, "state") == "1\n"
+
+
+def test_a_writing_job_goes_on_through_a_stores_clean_reboot(cluster, lab):
+    job = cluster.submit(
+        "set -e; echo 1 > state; sync state; echo ready; await go; echo 2 > more; sync more; sckpt save"
+    )
+    job.says("ready")
+    cluster.sh("store1", "systemctl poweroff --no-block")
+    until(lambda: not next(each.on for each in lab.status() if each.host == "store1"), "store1 to be off")
+    job.go()
+    lab.boot("store1")
+    job.ends()
+    assert job.field("RestartCnt") == "0"
+    assert cluster.read(job.id, "state") + cluster.read(job.id, "more") == "1\n2\n"
+
+
+@pytest.mark.story
+def test_restarting_every_service_leaves_a_running_job_alone(cluster):
+    job = cluster.submit(
+        "echo ready; await stopped; echo 1 > state; srun cat state; await started; echo 2 > state; sckpt save",
+        "--nodelist=n1",
+    )
+    job.says("ready")
+    for host in ("n1", "head", "store1"):
+        cluster.sh(host, "systemctl kill --signal=KILL --kill-whom=main 'sckpt-*'; systemctl stop 'sckpt-*'")
+    job.go("stopped")
+    job.says("\n1\n")
+    cluster.lab.boot("store1", "head", "n1")
+    job.has(1)
+    job.go("started")
+    job.ends()
+    assert job.field("RestartCnt") == "0"
+    assert [each["reason"] for each in job.checkpoints()] == ["settled", "save"]
+
+
+def test_a_volume_is_thawed_when_the_agent_or_lvm_hangs_during_a_snapshot(cluster):
+    job = cluster.submit(
+        """
+        echo 1 > state; echo "ready in $PWD"; await go
+        sckpt save || echo "save failed"
+        await again; sckpt save
+        """,
+        "--nodelist=n1",
+        "--checkpoint-when=request",
+    )
+    job.says("ready in")
+    # LVM waits for this lock, with the volume frozen.
+    locker = cluster.sh("store1", "setsid flock -F /run/lock/lvm/V_sckpt-fast sleep 300 >/dev/null 2>&1 & echo $!")
+    job.go()
+    until(lambda: cluster.run("store1", "pgrep -f '[l]vcreate --snapshot'").returncode == 0, "the snapshot to begin")
+    cluster.sh("n1", "systemctl kill --signal=STOP --kill-whom=main sckpt-agent")
+
+    cluster.sh("n1", f"mkdir {job.output.split()[-1]}/thawed", timeout=40)
+
+    cluster.sh("store1", f"kill {locker}")
+    cluster.sh("n1", "systemctl kill --signal=CONT --kill-whom=main sckpt-agent")
+    job.go("again")
+    job.ends()
+    for each in job.checkpoints():
+        assert "thawed" in cluster.sckpt("ls", each["ref"])
+    assert job.checkpoints()[0]["number"] > 1
+
+
+def test_a_lost_catalogue_is_rebuilt_from_the_tags(cluster):
+    job = cluster.submit(
+        'first || { echo "found $(cat state)"; exit; }; for step in 1 2; do echo $step > state; sckpt save; done; await never'
+    )
+    job.has(2)
+    cluster.sckpt("pin", f"{job.id}@1")
+    until(lambda: "pinned" in cluster.sh("store1", f"lvs -o lv_tags sckpt-fast/{cluster.volume_of(job, 1)}"), "the tag")
+
+    cluster.sh(
+        "store1", "systemctl stop sckpt-store; rm /var/lib/checkpoint-pool/catalogue*; systemctl start sckpt-store"
+    )
+
+    job.says("found 2")
+    job.ends()
+    assert [(each["number"], each["pinned"]) for each in job.checkpoints("good")] == [(1, True), (2, False)]
+    assert "you have no series" in cluster.refusal(f"sckpt list {job.id}", "user2")
+
+
+def test_a_host_with_the_right_name_and_no_secret_is_refused(cluster):
+    job = cluster.submit("echo ready; await never", "--nodelist=n1")
+    job.says("ready")
+    export, host = cluster.sh("n1", "cd $(ls -d /sys/class/nvme/* | head -1); cat subsysnqn hostnqn").split()
+    done = cluster.run("n2", f"modprobe nvme-tcp; nvme connect -t tcp -a 192.0.2.11 -s 4420 -n {export} -q {host}")
+    assert done.returncode != 0
+    assert "authentication" in cluster.sh("n2", "dmesg | tail -5")
