@@ -1,26 +1,29 @@
 """What is known about how applications write checkpoints. The `applications` key of the configuration adds to it."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from checkpoint_pool.config import Application
 from checkpoint_pool.rules.globs import Globs
 
 KNOWN = {
-    "lightning": Application(complete=("*.ckpt",), ignore=("hparams.yaml", "version_*/metrics.csv")),
+    "lightning": Application(
+        # Not `*.ckpt`: other scripts write several of those for one checkpoint.
+        complete=("*=*.ckpt", "last.ckpt", "last-v*.ckpt", "hpc_ckpt_*.ckpt"),
+        ignore=("hparams.yaml", "version_*/metrics.csv"),
+    ),
     "huggingface": Application(
         complete=("checkpoint-*/trainer_state.json",),
-        parts=("checkpoint-*/training_args.bin",),
+        # Numbered ones only: `save_model("checkpoint-best")` writes no trainer_state.json.
+        parts=("checkpoint-[0-9]*/training_args.bin",),
         unfinished=("checkpoint-is-incomplete.txt", "tmp-checkpoint-*"),
     ),
     "torch-distributed": Application(complete=(".metadata",), parts=("*.distcp",), unfinished=(".metadata.tmp",)),
     "deepspeed": Application(complete=("latest",), parts=("*_model_states.pt", "*_optim_states.pt")),
     "megatron": Application(complete=("latest_checkpointed_iteration.txt",), parts=("iter_*/mp_rank_*/*",)),
     "orbax": Application(unfinished=("*.orbax-checkpoint-tmp*",)),
-    "gromacs": Application(
-        complete=("*.cpt",),
-        unfinished=("*_step[0-9]*.cpt",),
-        ignore=("*.xtc", "*.trr", "*.tng", "*.edr", "*.xvg"),
-    ),
+    # state_stepN.cpt is not `unfinished`: with -cpnum it keeps that name.
+    "gromacs": Application(complete=("*.cpt",), ignore=("*.xtc", "*.trr", "*.tng", "*.edr", "*.xvg")),
     "logs": Application(ignore=("*.log", "*.log.[0-9]*", "slurm-*.out", "*_log.out", "*_log.err")),
     "trackers": Application(
         ignore=(
@@ -35,6 +38,16 @@ KNOWN = {
         )
     ),
 }
+
+NEVER_TRAJECTORIES = Globs(["*.ckpt", "*.cpt", "*.distcp", "*.npz", "*.pt", "*.pth", "*.safetensors"])
+"""Formats that are of no use until they are whole."""
+
+_BACKUP = re.compile(r"(?:[._-](?:bak|backup|old|prev)|~)(?=(?:\.[^./]+)?$)")
+
+
+def is_backup(path: str, of: str) -> bool:
+    """As `state_prev.cpt` and `state.cpt.bak` are of `state.cpt`."""
+    return _BACKUP.sub("", path) == of != path
 
 
 class Knowledge:

@@ -11,6 +11,7 @@ class Globs:
         names = [fnmatch.translate(parts[0]) for parts in split if len(parts) == 1]
         self._name = re.compile("|".join(names) or "(?!)")
         self._paths = [parts for parts in split if len(parts) > 1]
+        self._any_ending = re.compile("|".join(fnmatch.translate(parts[-1]) for parts in split if parts) or "(?!)")
 
     def names(self, path: str) -> bool:
         """The path itself matches."""
@@ -22,6 +23,8 @@ class Globs:
         return any(self._ends(parts[:depth]) for depth in range(len(parts), 0, -1))
 
     def _ends(self, parts: list[str]) -> bool:
+        if not self._any_ending.match(parts[-1]):
+            return False
         return bool(self._name.match(parts[-1])) or any(_ends_with(parts, glob) for glob in self._paths)
 
 

@@ -1,41 +1,52 @@
 """Judges a job's writes: whether they have settled, and whether each one was finished, cut or is doubtful.
 
-A *burst* is all that was written since the last snapshot, apart from logs and ignored files.
 Arguments named `now` are monotonic seconds. Files are ordered by their ctimes, since events arrive out of order.
 """
 
 import os
-import re
 import signal
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from msgspec.structs import replace
+
 from checkpoint_pool.model.files import File, OpenFile
 from checkpoint_pool.model.options import When
-from checkpoint_pool.model.series import Files, Shape, Verdict
+from checkpoint_pool.model.series import Shape, Verdict
 from checkpoint_pool.model.text import printable
-from checkpoint_pool.model.units import MIB
-from checkpoint_pool.rules.applications import Knowledge
+from checkpoint_pool.rules.applications import NEVER_TRAJECTORIES, Knowledge, is_backup
+from checkpoint_pool.rules.burst import MOST_KINDS, Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
+from checkpoint_pool.rules.logs import Logs
 
 SETTLE = 5.0
 SETTLE_COMPLETE = 1.0
 """After an application's completion file."""
 SETTLE_SHORT = 10.0
 """When the burst is less than the checkpoint before it."""
+LONG_WAITS = 3
+"""For each burst. A job whose checkpoints have become smaller may never pause for SETTLE_SHORT."""
 DOUBT = 3.0
 """A process that fails within this time of closing a file may have closed it while unwinding."""
-MOST_SHAPES = 64
+SLOWEST_EXIT = 60.0
+"""From closing its files to the report of its death, a process may have a GPU to release."""
+MOST_SHAPES = 8
+
+_CUT = "was cut short: its writer was killed"
+_DOUBTFUL = "is doubtful: its writer failed right after closing it"
 
 Exists = Callable[[bytes], bool]
 
 
-@dataclass(frozen=True)
-class _Close:
+@dataclass
+class _Writer:
+    """What a process closed last."""
+
     file: File
     now: float
-    exiting: bool
+    on_exit: dict[bytes, File] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,34 +55,28 @@ class _Suspect:
     why: str
 
 
-@dataclass
-class _Held:
-    """A file that stays open. It is a log if it only grows while a checkpoint is written again and again."""
-
-    file: File
-    only_grows: bool = True
-    finished: dict[str, float] = field(default_factory=dict)
-    """When a file of each kind was last finished while this one was open."""
-    outlasted: bool = False
-
-
 class Writes:
     def __init__(self, knowledge: Knowledge, when: When, marker: str, shape: Shape, since: float) -> None:
         self.when = when
         self._knowledge = knowledge
         self._marker = Globs([marker] if marker else [])
-        self._shape = shape
+        self._shapes = [shape]
+        """Of earlier bursts that share no kind of file, newest first."""
         self._since = since
-        self._burst: dict[bytes, File] = {}
-        self._paths: dict[str, bytes] = {}
-        self._logs: set[bytes] = set()
-        self._held: dict[bytes, _Held] = {}
+        self._burst = self._new_burst()
+        self._pauses = 0
+        self._logs = Logs()
+        self._trajectory_ended = False
         self._unfinished: dict[bytes, File] = {}
         self._suspects: dict[bytes, _Suspect] = {}
-        self._closes: dict[int, list[_Close]] = {}
-        self._deaths: dict[int, tuple[float, int]] = {}
-        self._vouched = False
-        self._wait: float | None = None
+        self._writers: OrderedDict[int, _Writer] = OrderedDict()
+        self._deaths: OrderedDict[int, tuple[float, int]] = OrderedDict()
+        self._vacated = ""
+        self._moved_aside: File | None = None
+        self._interrupted: float | None = None
+        """The burst's newest ctime when one of its writers last died."""
+        self._vouched: float | None = None
+        """The burst's newest ctime when the job requeued itself."""
         self.began: float | None = None
         self.last = 0.0
         self.changes = 0
@@ -82,28 +87,20 @@ class Writes:
     # What the watcher reports.
 
     def is_appended(self, file: File) -> bool:
-        return file.id in self._logs
+        return self._logs.is_appended(file)
 
     def opened(self, file: File, appending: bool) -> None:
-        if not appending:
-            self._logs.discard(file.id)
-        elif file.id not in self._logs:
-            self._logs.add(file.id)
-            if file.size == 0:
-                self._forget(file.id)
+        if appending and file.size == 0 and not self.is_appended(file):
+            self._forget(file.id)
+        self._logs.opened(file, appending)
 
     def written(self, now: float, file: File) -> None:
         """The file was created or its content changed."""
         self.anything = True
-        if self._knowledge.unfinished.names(file.path):
-            self._unfinished[file.id] = file
+        self._note_name(file)
+        self._logs.written(file)
         if self._is_side(file):
             return
-        if held := self._held.get(file.id):
-            held.only_grows &= file.size > held.file.size or file.ctime == held.file.ctime
-            held.file = file
-            if self._is_trajectory(file.id):
-                return
         if file.kind == "directory" and not self._marker.names(file.path):
             self._stir(now)
         else:
@@ -111,153 +108,155 @@ class Writes:
 
     def closed(self, now: float, file: File, pid: int, exiting: bool) -> None:
         """`exiting`: the process was gone, or going, by the time that the watcher looked."""
-        was_log = self._is_trajectory(file.id)
-        self._held.pop(file.id, None)
-        if self._is_side(file) or was_log or (file.ctime < self._since and file.id not in self._burst):
+        self._logs.closed(file)
+        if self._logs.is_trajectory(file) and not exiting and self.when == "settled":
+            # Had it been a slow checkpoint file after all, no snapshot so far would hold the whole of it.
+            self._trajectory_ended = True
+            self._stir(now)
+        if self._is_side(file) or (file.ctime < self._since and not self._burst.get(file.id)):
             return
         self.anything = True
-        self._add(now, file)
-        self._count_rewrite(now, file)
-        recent = [each for each in self._closes.get(pid, ()) if each.exiting]
-        self._closes[pid] = [*recent[-MOST_SHAPES:], _Close(file, now, exiting)]
-        if pid in self._deaths and exiting:
-            self.died(now, pid, self._deaths[pid][1])
+        self._finish(now, file)
+        self._expire(now)
+        writer = self._writers.pop(pid, None)
+        self._writers[pid] = writer = _Writer(file, now, writer.on_exit if writer else {})
+        if exiting:
+            writer.on_exit[file.id] = file
+            if pid in self._deaths:
+                self.died(now, pid, self._deaths[pid][1])
 
     def renamed(self, now: float, file: File) -> None:
-        """The file now has this path. Its writer lived to put it in place, so a later failure says nothing."""
+        """The file now has this path."""
         self.anything = True
-        self._unfinished.pop(file.id, None)
-        if self._knowledge.unfinished.names(file.path):
-            self._unfinished[file.id] = file
-        if self._is_side(file):
-            self._forget(file.id)
-            return
+        self._note_name(file)
+        self._logs.written(file)
+        if file.kind == "directory":
+            self._move(self._vacated, file.path)
         if suspect := self._suspects.get(file.id):
             self._suspects[file.id] = _Suspect(file, suspect.why)
-        for closes in self._closes.values():
-            closes[:] = [each for each in closes if each.file.id != file.id or each.exiting]
-        self._add(now, file)
-        self._count_rewrite(now, file)
+        if self._is_side(file):
+            self._forget(file.id)
+        elif self._marker.names(file.path):
+            self._finish(now, file)
+        elif is_backup(file.path, of=self._vacated):
+            self._burst.drop(file.id)
+            self._moved_aside = replace(file, path=self._vacated)
+            self._stir(now)
+        elif self._burst.below(file.path):
+            self._stir(now)
+        else:
+            self._finish(now, file)
+        for writer in islice(reversed(self._writers.values()), MOST_KINDS):
+            if writer.file.id == file.id:
+                # Its writer lived to put it in place, so a later failure casts no doubt on it.
+                writer.file = replace(writer.file, id=b"")
 
     def removed(self, now: float, path: str, exists: Exists) -> None:
+        """The path was deleted, or renamed to another."""
+        self._vacated = path
         if self._knowledge.ignore.covers(path):
             return
         self.anything = True
-        if path in self._paths and not exists(self._paths[path]):
-            self._forget(self._paths[path])
+        # Nothing is reported of the files in a directory that is gone before their events are read.
+        for file in filter(None, [self._burst.at(path), *self._burst.below(path)]):
+            if not exists(file.id):
+                self._forget(file.id)
         if self.when != "marker":
             self._stir(now)
 
     def died(self, now: float, pid: int, status: int) -> None:
         """A process on the node ended with a wait status other than 0."""
-        self._deaths = {other: death for other, death in self._deaths.items() if now - death[0] < DOUBT}
+        self._expire(now)
+        self._deaths.pop(pid, None)
         self._deaths[pid] = (now, status)
+        writer = self._writers.pop(pid, None)
+        if writer is None:
+            return
+        if self._burst and writer.file.ctime >= self._since:
+            self._interrupted = self._burst.newest()
+            self.changes += 1
         killer = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
         # An uncaught exception closes its files in good order, and then ends in one of these ways.
         unwound = killer in (signal.SIGINT, signal.SIGABRT) or (not killer and os.WEXITSTATUS(status) == 1)
-        for close in self._closes.pop(pid, ()):
-            if killer and close.exiting:
-                why = "was cut short: its writer was killed"
-            elif unwound and now - close.now < DOUBT:
-                why = "is doubtful: its writer failed right after closing it"
-            else:
-                continue
-            current = self._burst.get(close.file.id)
-            if current and (current.ctime == close.file.ctime or current.path != close.file.path):
-                self._suspects[current.id] = _Suspect(current, why)
-                self.changes += 1
+        if unwound and (writer.on_exit or now - writer.now < DOUBT):
+            for file in (writer.file, *writer.on_exit.values()):
+                self._suspect(file, _DOUBTFUL)
+        if killer:
+            for file in writer.on_exit.values():
+                self._suspect(file, _CUT)
 
     def requeued_itself(self) -> None:
         """The job asked Slurm for its own requeue, so it holds what it has written to be whole."""
-        self._closes.clear()
-        self._vouched = True
+        self._writers.clear()
+        self._vouched = self._burst.newest()
 
     # What follows from it.
 
     def ripe(self, now: float, asked: bool) -> bool:
         """Whether it is time to look for obstacles. `asked`: the job was sent its signal."""
-        if not self._burst or (self.when == "request" and not asked):
+        if not (self._burst or self._trajectory_ended) or (self.when == "request" and not asked):
             return False
-        if self._wait is None:
-            if self.when != "marker" and now - self.last < SETTLE_COMPLETE:
-                return False
-            self._wait = self._time_to_settle()
-        return now - self.last >= self._wait
+        if self.when == "marker":
+            return self._burst.ends_with(self._marker)
+        quiet = now - self.last
+        if quiet < SETTLE_COMPLETE:
+            return False
+        if self._burst.ends_with(self._knowledge.complete):
+            return True
+        return quiet >= (SETTLE_SHORT if self._pauses < LONG_WAITS and self._is_short() else SETTLE)
 
     def note_open(self, open_files: Sequence[OpenFile]) -> None:
         """Learns which of the files that are open now are logs."""
-        held = {}
-        open_ids = {each.file.id for each in open_files}
+        recent = list(islice(reversed(self._burst), MOST_KINDS))
+        usual = {kind: files for shape in self._shapes for kind, files in shape.items()}
+        self._logs.look(self.last, open_files, recent, usual)
         for each in open_files:
-            if each.mode == "append":
-                if each.file.id not in self._logs:
-                    self._logs.add(each.file.id)
-                    self._forget(each.file.id)
-            else:
-                state = held[each.file.id] = self._held.get(each.file.id) or _Held(each.file)
-                state.only_grows &= each.mode != "mmap"
-                if each.file.id not in self._held:
-                    state.finished = self._finished_beside(each.file, open_ids)
-        self._held = held
-        for id_ in filter(self._is_trajectory, held):
-            self._forget(id_)
+            if self._is_side(each.file):
+                self._forget(each.file.id)
 
     def obstacle(self, open_files: Sequence[OpenFile], exists: Exists) -> str | None:
         """Why the volume is no checkpoint as it stands."""
         self.note_open(open_files)
+        unclosed = [file for file in self._logs.open_files() if not self._is_side(file) and exists(file.id)]
         if self.when == "marker" and self._burst:
-            return self._marker_obstacle({each.file.id for each in open_files})
-        for id_, held in self._held.items():
-            if not self._is_side(held.file) and not self._is_trajectory(id_) and exists(id_):
-                return f"{printable(held.file.path)} is still open for writing"
-        for id_, suspect in list(self._suspects.items()):
-            if exists(id_) and not self._is_outlived(suspect.file):
-                return f"{printable(suspect.file.path)} {suspect.why}"
-            del self._suspects[id_]
-        for id_, file in list(self._unfinished.items()):
-            if exists(id_):
-                return f"{printable(file.path)} shows that a checkpoint is unfinished"
-            del self._unfinished[id_]
-        for parts, complete, name in self._knowledge.sequences:
-            if self._newest(parts) > self._newest(complete):
-                return f"{printable(name)} has not been written yet"
-        return None
+            return self._marker_obstacle(unclosed, {each.file.id for each in open_files})
+        if unclosed:
+            return f"{printable(unclosed[0].path)} is still open for writing"
+        return self._damage(exists) or self._missing_part(exists)
 
     def last_state(self, status: int | None, asked: bool, still_open: Sequence[OpenFile], exists: Exists) -> Verdict:
         """`status` is the wait status of the job's script, if it is known."""
-        if self.when == "request" and not (self._burst and (asked or self._vouched)):
+        if self.when == "request" and not (self._burst and (asked or self._is_vouched())):
             return Verdict("passed-over", "it was written after the last save")
         obstacle = self.obstacle(still_open, exists)
         if not self._burst and not self._suspects and (self.when == "marker" or not obstacle):
             if status == 0 and self.when != "marker":
-                return Verdict("minor", shape=self._shape)
+                return Verdict("minor", shape=self._shapes[0])
             return Verdict("passed-over", "it differs from the state before only in logs and deletions")
         if obstacle:
             return Verdict("passed-over", obstacle)
-        if status != 0 and not self._vouched and self.when != "marker" and self._is_short():
+        if status != 0 and not self._is_vouched() and self.when != "marker" and self._is_short():
             return Verdict("passed-over", "the job ended after writing only part of what it wrote last time")
         return Verdict("checkpoint", shape=self.shape())
 
     def shape(self) -> Shape:
-        shape: Shape = {}
-        for file in self._burst.values():
-            kind = _kind(file.path)
-            if kind in shape or len(shape) < MOST_SHAPES:
-                so_far = shape.get(kind, Files(0, 0))
-                shape[kind] = Files(so_far.count + 1, so_far.size + file.size * (file.kind == "file"))
-        return shape
+        return self._burst.shape()
 
     def taken(self, wall_time: float) -> Callable[[], None]:
         """Starts the next burst, while the volume is frozen. Returns what undoes that if the snapshot fails."""
-        burst, shape, since, began = self._burst, self._shape, self._since, self.began
-        self._shape = self.shape() or shape
-        self._burst, self._paths, self._closes = {}, {}, {}
-        self._since, self.began, self._wait = wall_time, None, None
+        burst, shapes, since, began = self._burst, self._shapes, self._since, self.began
+        pauses, trajectory_ended = self._pauses, self._trajectory_ended
+        if shape := self.shape():
+            self._shapes = [shape, *(each for each in shapes if each.keys().isdisjoint(shape))][:MOST_SHAPES]
+        self._burst, self._since, self.began = self._new_burst(), wall_time, None
+        self._pauses, self._trajectory_ended, self._interrupted, self._moved_aside = 0, False, None, None
 
         def undo() -> None:
-            self._burst = burst | self._burst
-            self._paths = {file.path: id_ for id_, file in self._burst.items()}
-            self._shape, self._since, self.began, self._wait = shape, since, began or self.began, None
+            for file in self._burst:
+                burst.put(file)
+            self._burst, self._shapes, self._since, self.began = burst, shapes, since, began or self.began
+            self._pauses = pauses
+            self._trajectory_ended |= trajectory_ended
 
         return undo
 
@@ -267,99 +266,138 @@ class Writes:
 
     def busiest(self) -> str:
         """The file that changed last."""
-        return printable(max(self._burst.values(), key=lambda file: file.ctime).path) if self._burst else ""
+        return printable(max(self._burst, key=lambda file: file.ctime).path) if self._burst else ""
+
+    # Keeping track.
+
+    def _new_burst(self) -> Burst:
+        sequences = (globs for parts, complete, _ in self._knowledge.sequences for globs in (parts, complete))
+        return Burst([self._marker, self._knowledge.complete, *sequences])
 
     def _is_side(self, file: File) -> bool:
         if self._marker.names(file.path):
             return False
-        return file.id in self._logs or self._knowledge.ignore.covers(file.path)
-
-    def _is_trajectory(self, id_: bytes) -> bool:
-        held = self._held.get(id_)
-        return held is not None and held.only_grows and held.outlasted
+        return self.is_appended(file) or self._logs.is_trajectory(file) or self._knowledge.ignore.covers(file.path)
 
     def _stir(self, now: float) -> None:
-        self.last, self._wait = now, None
+        self._pauses += self.began is not None and self.began < now and now - self.last >= SETTLE
+        self.last = now
         self.changes += 1
 
     def _add(self, now: float, file: File) -> None:
-        known = self._burst.get(file.id)
-        if known != file:
-            self._vouched = False
         suspect = self._suspects.get(file.id)
         if suspect and file.ctime > suspect.file.ctime:
             del self._suspects[file.id]
-        if (replaced := self._paths.get(file.path)) and replaced != file.id:
-            self._forget(replaced)
-        if known:
-            self._paths.pop(known.path, None)
-        self._burst[file.id], self._paths[file.path] = file, file.id
+        if (replaced := self._burst.at(file.path)) and replaced.id != file.id:
+            self._suspects.pop(replaced.id, None)
+        self._burst.put(file)
         self.began = self.began or now
         self._stir(now)
 
+    def _finish(self, now: float, file: File) -> None:
+        self._add(now, file)
+        for trajectory in self._logs.finished(now, file):
+            self._forget(trajectory.id)
+
     def _forget(self, id_: bytes) -> None:
         self._suspects.pop(id_, None)
-        if file := self._burst.pop(id_, None):
-            self._paths.pop(file.path, None)
-            self._wait = None
+        self._burst.drop(id_)
         if not self._burst:
-            self.began = None
+            self.began, self._pauses = None, 0
 
-    def _count_rewrite(self, now: float, file: File) -> None:
-        """Counts a checkpoint that is finished again, long enough after the last time not to be its next shard."""
-        for id_, held in self._held.items():
-            if id_ != file.id and not held.outlasted:
-                kind = _kind(file.path)
-                held.outlasted = now - held.finished.get(kind, now) >= SETTLE
-                if kind in held.finished or len(held.finished) < MOST_SHAPES:
-                    held.finished[kind] = now
+    def _move(self, old: str, new: str) -> None:
+        for file in self._burst.below(old):
+            moved = replace(file, path=new + file.path.removeprefix(old))
+            if self._is_side(moved):
+                self._forget(file.id)
+            else:
+                self._burst.put(moved)
 
-    def _finished_beside(self, file: File, open_ids: set[bytes]) -> dict[str, float]:
-        """The kinds that were just finished when `file` was first seen open."""
-        newest = islice(reversed(self._burst.values()), MOST_SHAPES)
-        kinds = {_kind(each.path) for each in newest if each.id not in open_ids}
-        return dict.fromkeys(kinds - {_kind(file.path)}, self.last)
+    def _note_name(self, file: File) -> None:
+        if not self._knowledge.unfinished.names(file.path) or self._knowledge.ignore.covers(file.path):
+            self._unfinished.pop(file.id, None)
+            return
+        if file.id not in self._unfinished:
+            # An attempt that was given up leaves its sign behind for good. The next attempt takes its place.
+            kind = kind_of(file.path)
+            for other in list(islice(self._unfinished.values(), MOST_KINDS)):
+                if file.ctime - other.ctime >= SETTLE and kind_of(other.path) == kind:
+                    del self._unfinished[other.id]
+        self._unfinished[file.id] = file
 
-    def _is_outlived(self, suspect: File) -> bool:
-        """A later burst has replaced this file's kind, or the file is of no kind that checkpoints have."""
-        later = {_kind(file.path) for file in self._burst.values() if file.ctime - suspect.ctime >= SETTLE}
-        kind = _kind(suspect.path)
-        return kind in later or (bool(later) and kind not in self._shape)
+    def _suspect(self, closed: File, why: str) -> None:
+        current = self._burst.get(closed.id)
+        if current and (current.ctime == closed.ctime or current.path != closed.path):
+            self._suspects[current.id] = _Suspect(current, why)
+            self.changes += 1
 
-    def _newest(self, globs: Globs) -> float:
-        return max((file.ctime for file in self._burst.values() if globs.names(file.path)), default=0.0)
+    def _expire(self, now: float) -> None:
+        """Processes that end well are never reported, and process ids are reused."""
+        while self._writers and now - next(iter(self._writers.values())).now >= SLOWEST_EXIT:
+            self._writers.popitem(last=False)
+        while self._deaths and now - next(iter(self._deaths.values()))[0] >= DOUBT:
+            self._deaths.popitem(last=False)
 
-    def _ends_with(self, globs: Globs) -> bool:
-        return bool(self._burst) and self._newest(globs) >= max(file.ctime for file in self._burst.values())
+    # Judging.
 
-    def _is_short(self) -> bool:
-        """The burst has only kinds of file that the checkpoint before it had, and less of them."""
-        shape = self.shape()
-        if not shape.keys() <= self._shape.keys() or self._ends_with(self._knowledge.complete):
-            return False
-        return any(
-            (now := shape.get(kind, Files(0, 0))).count < before.count or MIB <= before.size > now.size / 0.9
-            for kind, before in self._shape.items()
-        )
-
-    def _time_to_settle(self) -> float:
-        if self.when == "marker":
-            return 0.0 if self._ends_with(self._marker) else float("inf")
-        if self._ends_with(self._knowledge.complete):
-            return SETTLE_COMPLETE
-        return SETTLE_SHORT if self._is_short() else SETTLE
-
-    def _marker_obstacle(self, open_ids: set[bytes]) -> str | None:
-        if not self._ends_with(self._marker):
-            return f"no marker was written after {self.busiest()}"
-        for file in self._burst.values():
-            if self._marker.names(file.path):
-                suspect = self._suspects.get(file.id)
-                if file.id in open_ids or (suspect and "cut" in suspect.why):
-                    return f"the marker {printable(file.path)} is unfinished"
-        self._suspects.clear()
+    def _damage(self, exists: Exists) -> str | None:
+        later, later_than = None, 0.0
+        # What outlives the newest suspect outlives the others too, so the burst is read only once.
+        for suspect in sorted(self._suspects.values(), key=lambda each: -each.file.ctime):
+            if exists(suspect.file.id):
+                later_than = later_than or suspect.file.ctime + SETTLE
+                if later is None and self._burst.newest() >= later_than:
+                    later = self._burst.since(later_than)
+                if not (later and self._supersedes(later, suspect.file)):
+                    return f"{printable(suspect.file.path)} {suspect.why}"
+            del self._suspects[suspect.file.id]
         return None
 
+    def _supersedes(self, later: Burst, suspect: File) -> bool:
+        kind = kind_of(suspect.path)
+        shape = next((each for each in self._shapes if kind in each), None)
+        if shape is None:
+            return later.has_kind(kind) or later.size >= suspect.size or not NEVER_TRAJECTORIES.names(suspect.path)
+        if any(map(later.has_kind, shape)):
+            return later.files_of(kind).count >= shape[kind].count
+        return later.size >= sum(files.size for files in shape.values())
 
-def _kind(path: str) -> str:
-    return re.sub(r"[0-9]+", "#", printable(path))
+    def _missing_part(self, exists: Exists) -> str | None:
+        for file in list(self._unfinished.values()):
+            if exists(file.id):
+                return f"{printable(file.path)} shows that a checkpoint is unfinished"
+            del self._unfinished[file.id]
+        for parts, complete, name in self._knowledge.sequences:
+            if self._burst.newest(parts) > self._burst.newest(complete):
+                return f"{printable(name)} has not been written yet"
+        aside = self._moved_aside
+        if aside and aside.ctime > self._burst.newest() and not self._burst.has_kind(kind_of(aside.path)):
+            return f"{printable(aside.path)} was moved aside, and nothing has taken its place"
+        if self._is_abandoned():
+            return "a writer died after only part of what was written last time"
+        return None
+
+    def _is_vouched(self) -> bool:
+        return self._vouched is not None and self._burst.newest() <= self._vouched
+
+    def _is_short(self) -> bool:
+        return not self._burst.ends_with(self._knowledge.complete) and any(map(self._burst.is_part_of, self._shapes))
+
+    def _is_abandoned(self) -> bool:
+        if self._interrupted is None or self._burst.newest() >= self._interrupted + SETTLE:
+            return False
+        return not self._is_vouched() and self._is_short()
+
+    def _marker_obstacle(self, unclosed: Sequence[File], open_ids: set[bytes]) -> str | None:
+        if not self._burst.ends_with(self._marker):
+            return f"no marker was written after {self.busiest()}"
+        for file in self._burst.matching(self._marker):
+            suspect = self._suspects.get(file.id)
+            if file.id in open_ids or (suspect and suspect.why == _CUT and file.ctime == self._burst.newest()):
+                return f"the marker {printable(file.path)} is unfinished"
+        # Writes through mmap raise no event, but they do set the ctime.
+        for file in unclosed:
+            if file.ctime > self._burst.newest():
+                return f"no marker was written after {printable(file.path)}"
+        self._suspects.clear()
+        return None
