@@ -16,6 +16,7 @@ from checkpoint_pool.model.units import parse_count
 
 T = TypeVar("T")
 
+_NULL = "tag:yaml.org,2002:null"
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -33,13 +34,24 @@ def read(data: bytes, record: type[T]) -> T:
         root = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = "a tab is not allowed: use spaces" if "'\\t'" in str(error.problem) else error.problem
-        raise Refused(f"line {line}: {problem}") from None
+        raise Refused(f"line {line}: {_syntax_problem(error)}") from None
     except yaml.YAMLError as error:
         raise Refused(f"not readable as text ({str(error).splitlines()[0]}): save it as UTF-8") from None
+    except (ValueError, OverflowError):  # PyYAML lets these out of an escape such as "\UFFFFFFFF".
+        raise Refused("a number in a `\\` escape or a `%` line is out of range") from None
+    except RecursionError:
+        raise Refused("it is nested too deeply") from None
     if root is None:
         raise Refused("the file is empty")
     return cast(T, _value(root, record, ""))
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+    if "'\\t'" in str(error.problem):
+        return "a tab is not allowed: use spaces"
+    if error.problem == "mapping values are not allowed here":
+        return "expected `key: value`: check the indent, and that a plain space follows the `:` here and above"
+    return ", ".join(filter(None, [error.context, error.problem]))
 
 
 def _wrong(node: yaml.Node, key: str, problem: object) -> Refused:
@@ -49,10 +61,9 @@ def _wrong(node: yaml.Node, key: str, problem: object) -> Refused:
 def _value(node: yaml.Node, kind: Any, key: str) -> object:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (types.UnionType, Union):
-        return _value(node, arguments[0], key)
+        return None if node.tag == _NULL else _value(node, arguments[0], key)
     if origin is tuple:
-        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        return tuple(_value(item, arguments[0], key) for item in items)
+        return tuple(_value(item, arguments[0], key) for item in _items(node))
     if origin is dict:
         return {
             _scalar(name, arguments[0], key): _value(value, arguments[1], f"{key}.{name.value}")
@@ -72,17 +83,31 @@ def _scalar(node: yaml.Node, kind: Any, key: str) -> object:
         raise _wrong(node, key, error) from None
 
 
-def _pairs(node: yaml.Node, key: str) -> list[tuple[yaml.Node, yaml.Node]]:
+def _items(node: yaml.Node) -> list[yaml.Node]:
+    """A list may also be written as in slurm.conf: `spare,backup`."""
+    if isinstance(node, yaml.ScalarNode) and not node.style:
+        return [yaml.ScalarNode(node.tag, item.strip(), node.start_mark) for item in node.value.split(",")]
+    return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]
+
+
+def _pairs(node: yaml.Node, key: str, merging: tuple[yaml.Node, ...] = ()) -> list[tuple[yaml.Node, yaml.Node]]:
     if isinstance(node, yaml.ScalarNode) and not node.value:
         return []
     if not isinstance(node, yaml.MappingNode):
         raise _wrong(node, key, "expected lines of the form `key: value`")
-    seen = set()
-    for name, _ in node.value:
-        if _scalar(name, str, key) in seen:
-            raise _wrong(name, key, f"{name.value!r} is given twice: remove one")
-        seen.add(name.value)
-    return list(node.value)
+    if node in merging:
+        raise _wrong(node, key, "`<<` merges these lines into themselves")
+    pairs = {}
+    for name, value in node.value:
+        text = _scalar(name, str, key)
+        if text in pairs:
+            raise _wrong(name, key, f"{text!r} is given twice: remove one")
+        pairs[text] = (name, value)
+    if "<<" in pairs:
+        for source in _items(pairs.pop("<<")[1]):
+            for name, value in _pairs(source, key, (*merging, node)):
+                pairs.setdefault(name.value.strip(), (name, value))
+    return list(pairs.values())
 
 
 def _record(node: yaml.Node, record: type[msgspec.Struct], key: str) -> object:
@@ -90,7 +115,7 @@ def _record(node: yaml.Node, record: type[msgspec.Struct], key: str) -> object:
     fields = msgspec.structs.fields(record)
     values = {}
     # A record may be written as its first field alone.
-    if isinstance(node, yaml.ScalarNode) and node.value and kinds[fields[0].name] is str:
+    if isinstance(node, yaml.ScalarNode) and node.value and fields[0].required and kinds[fields[0].name] is str:
         return record(node.value)
     for name, value in _pairs(node, key):
         if name.value not in kinds:
@@ -104,4 +129,13 @@ def _record(node: yaml.Node, record: type[msgspec.Struct], key: str) -> object:
     try:
         return record(**values)
     except Refused as error:
-        raise _wrong(node, key, error) from None
+        raise _wrong(_subject(node, str(error)), key, error) from None
+
+
+def _subject(node: yaml.Node, complaint: str) -> yaml.Node:
+    """A record's own checks begin with the key at fault, such as `pools.fast.stores:`."""
+    found = node
+    for step in complaint.partition(":")[0].split("."):
+        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+        found, node = next((pair for pair in pairs if pair[0].value == step), (found, node))
+    return found

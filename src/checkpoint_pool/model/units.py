@@ -35,6 +35,8 @@ def parse_size(text: str) -> int:
 
 def parse_time(text: str) -> int:
     """Seconds, from `14d`, `1h30m`, or one of Slurm's forms other than a bare number."""
+    if re.search(r"[0-9] *M\b", text):
+        raise Refused(f"{text!r} could be minutes or months: write minutes like 30m, and months in days, like 90d")
     plain = text.strip().lower()
     slurm = _SLURM_TIME.fullmatch(plain)
     spans = _SPAN.findall(plain)
@@ -54,7 +56,7 @@ def parse_time(text: str) -> int:
 def parse_count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
         raise Refused(f"{text!r} is not a count: give a whole number, such as 5")
-    return int(text)
+    return int(text.strip())
 
 
 def show_size(size: float) -> str:

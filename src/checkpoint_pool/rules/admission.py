@@ -39,9 +39,10 @@ def admit(values: Mapping[str, str], config: Config, partitions: Collection[str]
         "retry": lambda text: {"retries": parse_count(text)},
         "name": lambda text: {"name": _name(text)},
         "from": lambda text: {"source": parse_ref(text)},
-        "copy-to": lambda text: {"copy_to": text},
+        "copy-to": lambda text: {"copy_to": _directory(text)},
     }
-    fields: dict[str, Any] = {"pool": name, "size": pool.size, "keep": pool.keep, "expire": pool.expire}
+    size = allowed_size(pool.size, pool)
+    fields: dict[str, Any] = {"pool": name, "size": size, "keep": pool.keep, "expire": pool.expire}
     for option in sorted(values.keys() & readers.keys()):
         text = values[option].strip()
         try:
@@ -83,7 +84,7 @@ def require_room(pool: str, data_used: float, metadata_used: float) -> None:
 
 def grown_size(size: int, used: int, limit: int) -> int:
     """No checkpoint so far was larger than all that is stored, so the next fits while half is free."""
-    while used > 0.4 * size and size < limit:
+    while used > 0.4 * size and 0 < size < limit:
         size = min(2 * size, limit)
     return size
 
@@ -93,7 +94,7 @@ def copy_destination(pattern: str, label: str, job: int, name: str, directory: s
     array, _, task = label.partition("_")
     fields = {"%": "%", "j": str(job), "A": array, "a": task, "x": name.replace("/", "_")}
     path = posixpath.join(directory, re.sub(r"%([%jAax])", lambda match: fields[match[1]], pattern))
-    return posixpath.join(path, label) if task and not re.search(r"%[ja]", pattern) else path
+    return posixpath.join(path, label) if task and not re.search(r"%[ja]", pattern.replace("%%", "")) else path
 
 
 def _list(text: str, example: str) -> tuple[str, ...]:
@@ -106,9 +107,15 @@ def _list(text: str, example: str) -> tuple[str, ...]:
 def _when(text: str) -> dict[str, Any]:
     kind, _, glob = text.partition(":")
     kind = kind.lower()
-    if kind not in ("settled", "marker", "request") or (kind == "marker") != bool(glob.strip("./* ")):
+    if not (glob.strip("./* ") if kind == "marker" else kind in ("settled", "request") and not glob):
         raise Refused(f"{text!r} is none of settled, request and marker:GLOB, such as marker:*.done")
     return {"when": kind, "marker": glob.strip()}
+
+
+def _directory(text: str) -> str:
+    if re.search(r"^~|\$[A-Za-z_{]", text):
+        raise Refused(f"Slurm expands neither `~` nor variables in {text!r}: write the path out, such as /data/run-%j")
+    return text
 
 
 def _period(text: str) -> int:
