@@ -1,0 +1,54 @@
+"""The hooks and `save()`, which run on a node's or a user's own Python."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import checkpoint_pool
+from checkpoint_pool.install.files import filled
+
+TEMPLATES = Path(__file__).parents[2] / "hooks"
+PACKAGE = Path(checkpoint_pool.__file__).parent
+HOOKS = ["prolog-slurmctld", "epilog-slurmctld", "prolog", "epilog"]
+STANDALONE = [PACKAGE / "__init__.py", PACKAGE / "hooks.py", *(TEMPLATES / name for name in [*HOOKS, "verify"])]
+
+
+@pytest.mark.parametrize("path", STANDALONE, ids=lambda path: path.name)
+def test_it_needs_only_the_standard_library_of_python_3_9(path):
+    nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
+    imported = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
+    imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert imported <= {*sys.stdlib_module_names, "checkpoint_pool"}
+
+
+def run(script, **environment):
+    command = [sys.executable, "-IS", "-X", "importtime", script]
+    done = subprocess.run(command, env={"SLURM_JOB_ID": "0", **environment}, capture_output=True, text=True)
+    return done.returncode, done.stdout, [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
+
+
+def installed(name, library):
+    (library / name).write_bytes(filled(TEMPLATES / name, {"LIBRARY": str(library)}))
+    return library / name
+
+
+@pytest.mark.parametrize("name", HOOKS)
+def test_a_job_without_a_pool_leaves_a_hook_before_any_import(name, tmp_path):
+    (tmp_path / "empty").touch()
+    assert run(installed(name, tmp_path)) == (0, "", run(tmp_path / "empty")[2])
+
+
+@pytest.mark.parametrize("name", HOOKS[:3])
+def test_a_hook_exits_0_even_when_its_library_is_broken(name, tmp_path):
+    (tmp_path / "python").mkdir()
+    (tmp_path / "python" / "checkpoint_pool.py").write_text("print('loaded', flush=True)\nraise SystemExit(3)")
+    assert run(installed(name, tmp_path), SPANK_CHECKPOINT_POOL="fast")[:2] == (0, "loaded\n")
+
+
+def test_save_outside_a_job_says_what_to_do(monkeypatch):
+    monkeypatch.delenv("CHECKPOINT_DIR", raising=False)
+    with pytest.raises(checkpoint_pool.Failure, match="Submit the job with --checkpoint-pool=NAME"):
+        checkpoint_pool.save()

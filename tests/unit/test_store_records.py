@@ -1,0 +1,207 @@
+"""The store's two stored formats: the catalogue and the LVM tags."""
+
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from checkpoint_pool.adapters.lvm import LogicalVolume
+from checkpoint_pool.config import Pool
+from checkpoint_pool.errors import Failure, Refused
+from checkpoint_pool.model.options import Keep, Options, Signal
+from checkpoint_pool.model.probe import Probe, Stage
+from checkpoint_pool.model.ref import NAME, Ref
+from checkpoint_pool.model.series import Checkpoint, Claim, Files, Run, Series, Terms, Verdict, Volume
+from checkpoint_pool.model.units import DAY, GIB
+from checkpoint_pool.rules import retention
+from checkpoint_pool.store import tags
+from checkpoint_pool.store.catalogue import VERSION, Catalogue, Gone
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
+
+POOL = Pool(("store1",))
+RUN = Run(epoch=2, job="812_7", restarts=1, partition="main", volumes=(Volume("r2", "u", "n1"),), started=9, boot="b")
+SERIES = Series(
+    key="k1",
+    claim=Claim(token="ab", job=820, label="812_7", uid=1001, gid=100),
+    options=Options(pool="fast", size=GIB, keep=Keep(1), expire=DAY, name="my-model"),
+    created=0,
+    size=GIB,
+    run=RUN,
+)
+
+
+def checkpoint(number, **fields):
+    return Checkpoint(series="k1", number=number, epoch=1, time=5, volumes=(f"c{number}",), reason="save", **fields)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "catalogue.db"
+
+
+@pytest.fixture
+def catalogue(path):
+    catalogue = Catalogue(path)
+    catalogue.put(SERIES)
+    return catalogue
+
+
+def test_records_outlive_the_process(catalogue, path):
+    added = catalogue.add("fast", checkpoint(catalogue.next_number("k1")))
+    catalogue.set_fact("boot.id", "b")
+    again = Catalogue(path)
+    assert again.series("k1") == replace(SERIES, numbered=1)
+    assert (again.runs("k1"), again.checkpoints("k1"), again.facts("boot.")) == ([RUN], [added], {"id": "b"})
+
+
+def test_a_catalogue_of_format_1_opens(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((Path(__file__).parent / "data" / "catalogue-1.sql").read_text())
+    catalogue = Catalogue(path)
+    [series] = catalogue.matching(1001, "812_7")
+    assert (series.claim, series.title, series.epoch, series.expires) == (SERIES.claim, "my-model", 1, 4000)
+    options = series.options
+    assert (options.keep, options.signal, options.source) == (Keep(2, 21600), Signal("USR1", True, 60), Ref("700", 3))
+    assert series.detour.terms == Terms("high", minutes=60)
+    assert catalogue.runs("k1")[0].verdict == Verdict("minor", shape={"DONE": Files(1, 0)})
+    saved = catalogue.checkpoint("k1", 1)
+    assert (saved.state, saved.pinned, saved.volumes) == ("good", True, ("k1-c1",))
+    assert saved.shape == {"shard-#.pt": Files(4, 4096)}
+    assert catalogue.untold()[0].probe.failed == Stage("connect", 1.5, "timed out")
+    assert (catalogue.due(3000), catalogue.garbage()) == ([series], [("fast", "k1-r1")])
+    assert catalogue.add("fast", checkpoint(catalogue.next_number("k1"))).number == 2
+
+
+def test_a_newer_catalogue_is_refused(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(f"PRAGMA user_version = {VERSION + 1}")
+    with pytest.raises(Failure, match=r"newer release.*upgrade this host"):
+        Catalogue(path)
+
+
+def test_a_damaged_catalogue_says_how_to_rebuild_it(path):
+    path.write_bytes(b"not a database" * 100)
+    with pytest.raises(Failure, match="rebuilds it from the volumes' tags"):
+        Catalogue(path)
+
+
+def test_an_earlier_or_fenced_run_changes_nothing(catalogue):
+    assert catalogue.live("k1", 2) == (SERIES, RUN)
+    with pytest.raises(Refused, match="run 1 of my-model is over"):
+        catalogue.change_run("k1", 1, state="closed")
+    catalogue.change_run("k1", 2, state="fenced")
+    with pytest.raises(Refused, match="has lost its volume"):
+        catalogue.live("k1", 2)
+
+
+def test_users_find_only_their_own(catalogue):
+    for title in ("my-model", "812_7"):
+        assert catalogue.matching(1001, title) == catalogue.matching(0, title) == [SERIES]
+        assert catalogue.matching(1002, title) == []
+    assert (catalogue.of_user(1002), catalogue.named(1002, "my-model")) == ([], None)
+    assert catalogue.of_job("1001.820.ab") == catalogue.named(1001, "my-model") == SERIES
+    assert catalogue.of_job("1001.820.cd") is None
+
+
+def test_a_series_is_found_by_each_job_that_held_it(catalogue):
+    continued = catalogue.change("k1", claim=replace(SERIES.claim, job=900, label="900"))
+    assert catalogue.matching(1001, "812_7") == catalogue.matching(1001, "900") == [continued]
+
+
+def test_changes_together_are_undone_together(catalogue):
+    def fail():
+        with catalogue.together():
+            catalogue.add("fast", checkpoint(catalogue.next_number("k1")))
+            catalogue.checkpoint("k1", 7)
+
+    with pytest.raises(Gone):
+        fail()
+    assert (catalogue.series("k1"), catalogue.checkpoints("k1")) == (SERIES, [])
+
+
+def test_a_volume_is_garbage_unless_a_record_owns_it(catalogue):
+    catalogue.condemn("fast", ["c1"])
+    first = catalogue.add("fast", checkpoint(catalogue.next_number("k1")))
+    assert catalogue.garbage() == []
+    catalogue.discard(SERIES, first)
+    assert catalogue.add("fast", checkpoint(catalogue.next_number("k1"))).number == 2
+    catalogue.forget(SERIES)
+    assert catalogue.garbage() == [("fast", "c1"), ("fast", "c2")]
+    assert (catalogue.of_user(0), catalogue.runs("k1"), catalogue.untidy()) == ([], [], [])
+
+
+def test_expiry_waits_for_a_copy(catalogue):
+    waiting = catalogue.change("k1", state="ended", ended=0, expires=DAY, copy_due=True)
+    assert (catalogue.due(9 * DAY), catalogue.of_interest(9 * DAY)) == ([], [waiting])
+    copied = catalogue.change("k1", copy_due=False)
+    assert (catalogue.due(9 * DAY), catalogue.of_interest(9 * DAY)) == ([copied], [])
+
+
+def test_only_changes_that_show_in_tags_call_for_new_ones(catalogue):
+    catalogue.add("fast", checkpoint(1))
+    catalogue.change_checkpoint("k1", 1, state="good", size=5)
+    assert catalogue.mistagged() == []
+    catalogue.change_checkpoint("k1", 1, pinned=True)
+    assert catalogue.mistagged() == [SERIES]
+
+
+def test_each_thing_is_told_once(catalogue):
+    for node, seconds, error in [("n3", 1, "late"), ("n4", 1, ""), ("n3", 2, "late"), ("n3", 3, "")]:
+        probe = Probe(node, "store1", (Stage("connect", seconds, error),))
+        catalogue.note(SERIES, "probe", f"{node} {seconds}", probe=probe)
+    for _ in range(2):
+        catalogue.note(SERIES, "held", "no path", "owner")
+    assert [each.text for each in catalogue.events("k1")] == ["n3 1", "n4 1", "n3 3", "no path"]
+    [untold] = catalogue.untold()
+    catalogue.told([untold.id])
+    assert (untold.text, catalogue.untold()) == ("no path", [])
+
+
+STATES = st.fixed_dictionaries(
+    {
+        "state": st.sampled_from(["checking", "good", "bad", "passed-over"]),
+        "pinned": st.booleans(),
+        "minor": st.booleans(),
+        "deleted": st.none() | st.just(77.0),
+        "label": st.text(max_size=5),
+    }
+)
+
+
+@seeded
+@given(st.just("") | st.from_regex(NAME, fullmatch=True), st.lists(STATES, max_size=12), st.randoms())
+def test_tags_give_back_owner_order_state_and_pins(name, states, random):
+    series = replace(SERIES, options=replace(SERIES.options, name=name))
+    checkpoints = [checkpoint(number, **fields) for number, fields in enumerate(states, 1)]
+    tagged = {"r2": tags.of_run(series, RUN)} | {c.volumes[0]: tags.of_checkpoint(series, c) for c in checkpoints}
+    # The characters that lvm(8) allows.
+    assert all(re.fullmatch(r"[A-Za-z0-9_+.\-/=!:#&]{1,1024}", tag) for each in tagged.values() for tag in each)
+    volumes = [LogicalVolume(volume, GIB, frozenset({*each, "backup"})) for volume, each in tagged.items()]
+    volumes.append(LogicalVolume("pool", GIB, frozenset()))
+    random.shuffle(volumes)
+
+    [(rebuilt, found)] = tags.rebuild("fast", POOL, volumes, now=77.0)
+    assert (rebuilt.key, rebuilt.claim, rebuilt.title) == ("k1", series.claim, series.title)
+    assert (rebuilt.epoch, rebuilt.run.state, rebuilt.run.node, rebuilt.numbered) == (2, "lost", "n1", len(states))
+    assert [replace(each, detail="") for each in found] == [
+        replace(each, label="", state="checking" if each.state == "good" else each.state) for each in checkpoints
+    ]
+    assert retention.surplus(rebuilt, [replace(each, state="good") for each in found]) == []
+
+
+def test_tags_of_format_1_are_read():
+    words = "format=1 series=k1 uid=1001 gid=100 job=812_7 claim=820/ab epoch=1 time=5 number=3 reason=save state=good"
+    volume = LogicalVolume("c3", GIB, frozenset(f"sckpt.{word}" for word in [*words.split(), "pinned=1"]))
+    [(series, checkpoints)] = tags.rebuild("fast", POOL, [volume], now=77.0)
+    assert (series.claim, series.run.state, checkpoints) == (SERIES.claim, "closed", [checkpoint(3, pinned=True)])
+
+
+def test_the_tags_that_can_change_are_told_from_the_rest():
+    flagged = checkpoint(1, state="bad", pinned=True, minor=True, deleted=7.0)
+    assert set(filter(tags.is_changeable, tags.of_checkpoint(SERIES, flagged))) == tags.changeable(flagged)
