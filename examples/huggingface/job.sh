@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --checkpoint-pool=fast
+python train.py --dir "$CHECKPOINT_DIR" "$@"
