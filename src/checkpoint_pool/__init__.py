@@ -39,9 +39,9 @@ def save(label: str = "", *, wait: bool = False) -> str:
     return str(request(AGENT_SOCKET, "Save", directory=directory, label=label, wait=wait))
 
 
-def connect(path: str) -> _socket.socket:
+def connect(path: str, deadline: float | None = None) -> _socket.socket:
     """Connects to a service on this host, and waits a little for one that is restarting."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = min(time.monotonic() + _PATIENCE, deadline or float("inf"))
     while True:
         connection = _socket.socket(_socket.AF_UNIX)
         try:
@@ -57,12 +57,12 @@ def connect(path: str) -> _socket.socket:
             time.sleep(0.2)
 
 
-def request(path: str, op: str, limit: float | None = None, **fields: object) -> Any:
-    """One call to a service on this host. `limit` is in seconds."""
-    connection = connect(path)
+def request(path: str, op: str, deadline: float | None = None, **fields: object) -> Any:
+    """One call to a service on this host. `deadline` is on the monotonic clock."""
+    connection = connect(path, deadline)
     reply = b""
     try:
-        connection.settimeout(limit)
+        connection.settimeout(deadline and max(deadline - time.monotonic(), 0.1))
         connection.sendall(json.dumps({"v": 1, "op": op, **fields}).encode() + b"\n")
         while not reply.endswith(b"\n"):
             received = connection.recv(65536)

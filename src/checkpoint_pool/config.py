@@ -46,7 +46,6 @@ class Store(Struct, frozen=True):
     host: str | None = None
     port: Port = 7471
     nvme_port: Port = 4420
-    failure_domain: str | None = None
 
     def __post_init__(self) -> None:
         if not self.fabrics:

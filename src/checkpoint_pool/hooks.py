@@ -6,6 +6,7 @@ A hook that fails drains its node or requeues its job for ever, so none of these
 from __future__ import annotations
 
 import os
+import re
 import sys
 import time
 
@@ -13,6 +14,7 @@ from checkpoint_pool import AGENT_SOCKET, Failure, request
 
 CONTROLLER_SOCKET = "/run/checkpoint-pool/controller.sock"
 JOBS = "/run/checkpoint-pool/jobs"
+PROLOG_LIMIT = 900
 EPILOG_LIMIT = 45
 """After this many seconds the agent goes on alone."""
 
@@ -26,11 +28,21 @@ def prolog(scontrol: str) -> None:
 
 
 def epilog() -> None:
-    _hint(AGENT_SOCKET, "Epilog", EPILOG_LIMIT, job=int(os.environ["SLURM_JOB_ID"]))
+    _hint(AGENT_SOCKET, "Epilog", time.monotonic() + _allowed(EPILOG_LIMIT), job=int(os.environ["SLURM_JOB_ID"]))
 
 
 def epilog_slurmctld() -> None:
-    _hint(CONTROLLER_SOCKET, "Wake", 2)
+    _hint(CONTROLLER_SOCKET, "Wake", time.monotonic() + 2)
+
+
+def _allowed(seconds: float) -> float:
+    """A hook that outlasts the site's PrologEpilogTimeout drains its node."""
+    try:
+        with open(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"), "rb") as settings:
+            limits = re.findall(rb"(?im)^\s*(?:Prolog|Epilog|PrologEpilog)Timeout\s*=\s*([1-9][0-9]*)", settings.read())
+    except OSError:
+        return seconds
+    return min([seconds, *(int(limit) * 0.7 for limit in limits)])
 
 
 def _start(path: str, op: str, scontrol: str) -> None:
@@ -39,21 +51,38 @@ def _start(path: str, op: str, scontrol: str) -> None:
         for name, value in os.environ.items()
         if name in _FACTS or name.startswith("SPANK_CHECKPOINT_")
     }
+    deadline = time.monotonic() + _allowed(PROLOG_LIMIT)
     # The second try covers a service that was restarted during the first.
-    if _hint(path, op, 900, environment=environment) or _hint(path, op, 900, environment=environment):
-        return
-    # With no service to decide, the job must neither start nor fail. Slurm tries it again in two minutes.
+    if not any(_hint(path, op, deadline, environment=environment) for _ in range(2)):
+        _requeue(scontrol)
+
+
+def _requeue(scontrol: str) -> None:
+    """With no service to decide, the job must neither start nor fail. Slurm tries it again in two minutes."""
     import subprocess
 
+    def run(*words: str) -> str:
+        return subprocess.run(words, timeout=30, capture_output=True, text=True).stdout
+
+    job = os.environ["SLURM_JOB_ID"]
+    squeue = os.path.join(os.path.dirname(scontrol), "squeue")
     try:
-        subprocess.run([scontrol, "requeue", os.environ["SLURM_JOB_ID"]], timeout=60, check=False)
+        # An array's own id is also its last task's, and as a bare number it would mean all of them.
+        fields = "--Format=JobID:|,JobArrayID:|,Requeue:"
+        for line in run(squeue, "--noheader", "--states=running,configuring", f"--jobs={job}", fields).split():
+            id_, label, allowed = line.split("|")
+            if id_ == job:
+                # --no-requeue forbids running the script twice, and it has not run once.
+                run(scontrol, "update", f"JobId={label}", "Requeue=1")
+                run(scontrol, "requeue", "Incomplete", label)
+                run(scontrol, "update", f"JobId={label}", f"Requeue={allowed}")
     except (OSError, subprocess.TimeoutExpired) as error:
         _log(f"cannot requeue the job: {error}")
 
 
-def _hint(path: str, op: str, limit: float, **fields: object) -> bool:
+def _hint(path: str, op: str, deadline: float, **fields: object) -> bool:
     try:
-        request(path, op, limit, **fields)
+        request(path, op, deadline, **fields)
     except Failure as failure:
         _log(str(failure))
         return False
@@ -89,9 +118,9 @@ def verify(job: str) -> None:
             sys.stderr.buffer.write(check.stdout)
             sys.stderr.flush()
             last = "".join(check.stdout.decode(errors="replace").strip().splitlines()[-1:])[:200]
-            if check.returncode in (126, 127):
-                # A typing error must not condemn one good checkpoint after another.
-                raise Failure(f"cannot run --checkpoint-verify ({last}). The checkpoints are unharmed")
+            if check.returncode in _NO_VERDICT:
+                why = last or f"status {check.returncode}"
+                raise Failure(f"--checkpoint-verify could not run to its end ({why}). The checkpoints are unharmed")
             error = f"exit status {check.returncode}{last and ': '}{last}" if check.returncode else ""
             directory, seconds = os.environ["CHECKPOINT_DIR"], time.monotonic() - began
             request(AGENT_SOCKET, "Verified", directory=directory, seconds=seconds, error=error)
@@ -100,6 +129,9 @@ def verify(job: str) -> None:
     except Failure as failure:
         sys.exit(f"checkpoint-pool: {failure}")
 
+
+# Not found, not executable, or killed: none of that must condemn one good checkpoint after another.
+_NO_VERDICT = (126, 127, -9, -15, 128 + 9, 128 + 15)
 
 _FACTS = {
     "SLURM_ARRAY_JOB_ID",

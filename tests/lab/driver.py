@@ -17,7 +17,7 @@ FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPT
 # `await NAME` waits for the test's `job.go(NAME)`. `first` is true in a job's first run.
 PRELUDE = """#!/bin/bash
 exec 9<> <(:)
-await() { until [ -e "$FLAGS.$1" ]; do read -t 0.3 -u 9; done; return 0; }
+await() { until [ -e "$FLAGS.$1" ]; do read -t 0.3 -u 9 || true; done; }
 first() { [ -z "$SLURM_RESTART_COUNT" ]; }
 cd "${CHECKPOINT_DIR:-.}"
 """

@@ -13,7 +13,8 @@ def verdicts(cluster):
 
 class TestFalseAlarms:
     @pytest.fixture(scope="class")
-    def job(self, shared_cluster):
+    @classmethod
+    def job(cls, shared_cluster):
         job = shared_cluster.submit(WORKING, "--nodelist=n1")
         job.says("ready")
         until(lambda: "checkpoint-pool=" in job.field("admin_comment"), "the controller to know the run")

@@ -9,7 +9,8 @@ SAVE_THEN_WRITE = "echo saved > state; sckpt save; echo later > state; echo read
 @pytest.mark.story
 class TestJobsSideBySide:
     @pytest.fixture(scope="class")
-    def jobs(self, shared_cluster):
+    @classmethod
+    def jobs(cls, shared_cluster):
         submit = shared_cluster.submit
         return {
             "TIMEOUT": submit(SAVE_THEN_WRITE + "await never", "--time=10"),

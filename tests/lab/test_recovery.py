@@ -162,7 +162,8 @@ def test_recovery_on_a_cluster_without_accounting(cluster):
 
 class TestEveryRequeue:
     @pytest.fixture(scope="class")
-    def jobs(self, shared_cluster):
+    @classmethod
+    def jobs(cls, shared_cluster):
         shared_cluster.lab.configure_slurm(["RequeueExit=99"])
         shared_cluster.configure(["head"], pool={"max_restarts": 2})
         submit = shared_cluster.submit

@@ -13,7 +13,8 @@ SIGNAL = "--checkpoint-signal=B:USR1"
 @pytest.mark.story
 class TestSignals:
     @pytest.fixture(scope="class")
-    def jobs(self, shared_cluster):
+    @classmethod
+    def jobs(cls, shared_cluster):
         shared_cluster.configure(["n1"], signal_patience="10s")
 
         def submit(body, *options):

@@ -31,7 +31,7 @@ class TestSubmission:
             assert advice in shared_cluster.refusal(command)
 
     def test_directives_in_the_script(self, shared_cluster):
-        script = "#!/bin/sh\n#SBATCH --checkpoint-pool=fast\n#SBATCH --checkpoint-size=2gib\nsrun sh -c 'df -BG $CHECKPOINT_DIR'\n"
+        script = "#!/bin/sh\n#SBATCH --checkpoint-pool=fast\n#SBATCH --checkpoint-size=2gib\nsrun /bin/sh -c '/bin/df -BG $CHECKPOINT_DIR'\n"
         done = shared_cluster.run(
             "head", "cat > s.sh; sbatch -W --export=NONE -o s.out s.sh; cat s.out", "user1", input=script.encode()
         )
@@ -50,7 +50,7 @@ class TestSubmission:
 
     def test_a_job_submitted_from_inside_another_inherits_nothing(self, shared_cluster):
         job = shared_cluster.submit(
-            "cd; sbatch -W -o inner-$SLURM_JOB_ID --wrap 'env | grep -iE \"checkpoint|sckpt\"; echo inner done'; cat inner-$SLURM_JOB_ID",
+            "cd; unset OLDPWD; sbatch -W -o inner-$SLURM_JOB_ID --wrap 'env | grep -iE \"checkpoint|sckpt\"; echo inner done'; cat inner-$SLURM_JOB_ID",
             "--checkpoint-keep=2",
         )
         job.ends()
@@ -101,7 +101,8 @@ def test_with_every_service_stopped_other_jobs_run_and_ours_wait(cluster):
     until(lambda: ours.field("RestartCnt") == "1", ours.describe)
     assert ours.output == ""
     cluster.lab.boot("store1", "n1", "head")
-    ours.ends(seconds=240)
+    cluster.sh("head", f"scontrol update JobId={ours.id} StartTime=now")  # Spares the test Slurm's two minutes.
+    ours.ends()
     assert "ran with /run/checkpoint-pool/" in ours.output
 
 

@@ -56,7 +56,8 @@ def stall_all(jobs):
 @pytest.mark.story
 class TestPowerCut:
     @pytest.fixture(scope="class")
-    def jobs(self, shared_cluster):
+    @classmethod
+    def jobs(cls, shared_cluster):
         def submit(body):
             return shared_cluster.submit(body, "--exclude=n2")
 
@@ -104,7 +105,8 @@ class TestPowerCut:
 @pytest.mark.story
 class TestRequeue:
     @pytest.fixture(scope="class")
-    def jobs(self, shared_cluster):
+    @classmethod
+    def jobs(cls, shared_cluster):
         submit = shared_cluster.submit
         halfway = {name: submit(writing(name, "write 1; await go; write 2 stall")) for name in WRITERS}
         failing = """python3 -S -c '
@@ -134,7 +136,8 @@ with open("state", "w") as file:
 
 class TestModes:
     @pytest.fixture(scope="class")
-    def jobs(self, shared_cluster):
+    @classmethod
+    def jobs(cls, shared_cluster):
         submit = shared_cluster.submit
         zipped = 'python3 -S -c \'import zipfile; zipfile.ZipFile("state.pt", "w").writestr("a", "x" * 999)\''
         return {
@@ -153,6 +156,7 @@ class TestModes:
             "trajectory": submit(
                 "exec 7> frames; for step in 1 2 3 4; do echo frame >&7; echo $step > state; await $step; done; await never"
             ),
+            "busy": submit("for step in {1..300}; do echo $step > a; echo $step > b; read -t 1.5 -u 9; done"),
             "fifo": submit("mkfifo pipe; seq 3 > pipe & read -t 1 -u 9; xargs < pipe; wait $!"),
         }
 
@@ -202,6 +206,12 @@ class TestModes:
         job.go("1")
         job.has(1)
         assert shared_cluster.read(job.id, "state") == "2\n"
+
+    def test_checkpoints_that_come_too_often_to_settle_are_still_taken(self, shared_cluster, jobs):
+        job = jobs["busy"]
+        job.has(1)
+        ref = job.checkpoints()[-1]["ref"]
+        assert shared_cluster.read(ref, "a") == shared_cluster.read(ref, "b") != ""
 
     def test_watching_leaves_a_fifo_working(self, jobs):
         jobs["fifo"].ends()

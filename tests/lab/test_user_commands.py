@@ -18,7 +18,8 @@ COUNTING = 'echo "count $(cat count) from [$CHECKPOINT_RESTORED]"; echo $(($(cat
 @pytest.mark.story
 class TestCommands:
     @pytest.fixture(scope="class")
-    def job(self, shared_cluster):
+    @classmethod
+    def job(cls, shared_cluster):
         job = shared_cluster.submit(TREE)
         job.ends()
         return job

@@ -203,11 +203,27 @@ def test_only_slurms_own_delay_is_cleared(eligible, is_delay):
         ({"submitted": 5000}, False),
         ({"submitted": 5000, "restarts": 1}, True),
         ({"submitted": 5000, "admin_comment": "checkpoint-pool=k1"}, True),
-        ({"admin_comment": "checkpoint-pool=k2"}, False),
+        ({"admin_comment": "checkpoint-pool=k2"}, True),
+        ({"submitted": 5000, "restarts": 1, "admin_comment": "checkpoint-pool=k2"}, False),
     ],
 )
 def test_a_reused_job_id_owns_nothing(fields, owns):
     assert jobs.owns(replace(JOB, **fields), SERIES) == owns
+
+
+def test_a_job_that_failed_before_its_script_began_is_requeued():
+    assert jobs.reason_to_requeue(series({"attached": None}), replace(JOB, state="FAILED"), False) == "failure"
+
+
+def test_a_cause_fits_beside_a_long_comment_and_leaves_it_whole():
+    held = jobs.with_hold("x" * 900, "é" * 500, jobs.LONGEST_COMMENT)
+    assert 1000 < len(held.encode()) <= jobs.LONGEST_COMMENT
+    assert jobs.with_hold(held, None) == "x" * 900
+
+
+def test_stamping_leaves_a_cause_that_names_the_option():
+    held = jobs.with_hold("", "add --checkpoint-pool=fast")
+    assert jobs.with_stamp(held, "k1") == f"{held} checkpoint-pool=k1"
 
 
 def test_fates():
@@ -235,7 +251,7 @@ def test_fates():
     ],
 )
 def test_reasons_to_requeue(job, broke, saved, progress, reason):
-    finished = replace(series({"last_checkpoint": saved}, continues=1, retries=1), progress=progress)
+    finished = replace(series({"last_checkpoint": saved, "attached": 1001}, continues=1, retries=1), progress=progress)
     assert jobs.reason_to_requeue(finished, replace(JOB, **job), broke) == reason
 
 
@@ -304,6 +320,7 @@ def test_alternates(asked, own, alternates):
         ({"qos": "low", "reservation": "r"}, Terms("high"), Terms("low", reservation="r")),
         ({"gres_type": "v100"}, Terms(gres="gpu:a100:2,nvme:1"), Terms(gres="gpu:v100:2,nvme:1")),
         ({"gres_type": "v100"}, Terms(gres="gres/gpu:2"), Terms(gres="gres/gpu:v100:2")),
+        ({"gres_type": "v100"}, Terms(gres="gpu:2080ti:1,gpumem:10"), Terms(gres="gpu:v100:1,gpumem:10")),
         ({"gres_type": "v100"}, Terms(), Terms()),
         ({"time_limit": HOUR}, Terms(minutes=600), Terms(minutes=60)),
         ({"time_limit": HOUR}, Terms(minutes=30), Terms(minutes=30)),

@@ -202,6 +202,15 @@ def test_tags_of_format_1_are_read():
     assert (series.claim, series.run.state, checkpoints) == (SERIES.claim, "closed", [checkpoint(3, pinned=True)])
 
 
-def test_the_tags_that_can_change_are_told_from_the_rest():
+def test_only_the_tags_that_can_change_are_updated_and_other_peoples_stay():
     flagged = checkpoint(1, state="bad", pinned=True, minor=True, deleted=7.0)
-    assert set(filter(tags.is_changeable, tags.of_checkpoint(SERIES, flagged))) == tags.changeable(flagged)
+    present = frozenset({"backup=nightly", *tags.of_checkpoint(SERIES, flagged)})
+    assert tags.updated(present, SERIES, checkpoint(1)) == {
+        "backup=nightly",
+        *tags.of_checkpoint(SERIES, checkpoint(1)),
+    }
+
+
+def test_a_runs_volume_is_tagged_anew_as_its_last_state():
+    present = frozenset({"sckpt.node=n1", "sckpt.restarts=0", "sckpt.time=5"})
+    assert tags.updated(present, SERIES, checkpoint(2)) == tags.of_checkpoint(SERIES, checkpoint(2))

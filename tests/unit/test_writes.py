@@ -308,7 +308,7 @@ def test_checkpoints_that_are_smaller_than_the_first_and_frequent_are_still_take
     for step in range(1, 8):
         checkpoint(job, in_place, step)
         job.wait(7)
-    assert job.history("model.bin") == [1, 5, 6, 7]
+    assert job.history("model.bin") == [1, 3, 4, 5, 6, 7]
 
 
 @seeded
@@ -544,12 +544,35 @@ def test_ignored_files_neither_block_nor_cause_snapshots(path):
     assert not job.writes.troubled
 
 
-def test_a_side_file_that_never_rests_blocks_and_is_named():
+def test_a_side_file_that_never_rests_only_delays_the_checkpoint():
     job = Job()
     checkpoint(job, in_place, 1)
-    job.wait(30, lambda: job.put("progress.json", "side"))
+    job.wait(9, lambda: job.put("progress.json", "side"))
     assert (job.snapshots, job.writes.busiest()) == ([], "progress.json")
-    assert job.now - job.writes.began == pytest.approx(30, abs=0.2)
+    job.wait(5, lambda: job.put("progress.json", "side"))
+    assert job.history("model.bin") == [1]
+
+
+@pytest.mark.parametrize("writer", [in_place, renamed_into_place, through_mmap])
+def test_a_job_that_checkpoints_every_second_gets_whole_snapshots_that_thin_out(writer):
+    job = Job()
+    for step in range(600):
+        checkpoint(job, writer, step)
+        job.put("step", step)
+        job.wait(1)
+    steps = job.history("step")
+    assert job.history("model.bin") == steps
+    assert steps[0] <= 12
+    assert 59 <= steps[-1] - steps[-2] <= 61
+
+
+def test_files_that_take_turns_are_never_taken_for_checkpoints():
+    job = Job()
+    for step in range(60):
+        for name in ("shard-1", "shard-2"):
+            job.put(name, step)
+            job.wait(1)
+    assert job.snapshots == []
 
 
 def test_deletions_and_unchanged_files_cause_no_snapshot():

@@ -47,7 +47,7 @@ async def run(
     text: str = "",
     errors_too: bool = False,
 ) -> str:
-    """Gives the program's output. `text` is its input. It is killed after `limit` seconds."""
+    """Gives the program's output. `text` is its input. With a `limit`, it never outlives this call."""
     environment = {"PATH": PATH, "LC_ALL": "C.UTF-8", **variables}
     if "SLURM_CONF" in os.environ:
         environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
@@ -62,9 +62,11 @@ async def run(
     try:
         output, errors = await asyncio.wait_for(process.communicate(text.encode()), limit)
     except TimeoutError:
-        with suppress(ProcessLookupError):
-            process.kill()
         raise Unavailable(f"{words[0]} did not finish within {limit:g} s") from None
+    finally:
+        if limit is not None and process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
     if process.returncode:
         lines = [line.strip() for line in (errors or output).decode(errors="replace").strip().splitlines()]
         raise CommandFailed(words[0], printable("; ".join(lines[-4:])) or f"status {process.returncode}")

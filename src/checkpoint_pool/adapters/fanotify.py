@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from checkpoint_pool.adapters import libc
 from checkpoint_pool.model.files import File
 
-MODIFY, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
+MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
 OPEN_EXEC, OPEN_PERM, ON_DIRECTORY = 0x1000, 0x10000, 0x40000000
 
 _CLOEXEC, _NONBLOCK, _CLASS_CONTENT, _UNLIMITED_QUEUE = 0x1, 0x2, 0x4, 0x10

@@ -4,15 +4,16 @@ import asyncio
 import heapq
 import itertools
 import json
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
 
 from msgspec import Struct
 
 from checkpoint_pool.adapters import commands
-from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.units import GIB, MIB, TIB
 
 THIN_POOL = "pool"
@@ -23,9 +24,15 @@ _SETTINGS = ("--config", "backup{archive=0} activation{monitoring=0}")
 
 
 class Urgency(IntEnum):
+    """For how many seconds a command lets more urgent ones that came later go first."""
+
     SAVE = 0
-    START = 1
-    BACKGROUND = 2
+    START = 5
+    BACKGROUND = 30
+
+
+class NoSuchVolume(Failure):
+    pass
 
 
 class Usage(Struct, frozen=True):
@@ -39,11 +46,17 @@ class LogicalVolume(Struct, frozen=True):
     name: str
     size: int
     tags: frozenset[str]
+    writable: bool = False
 
 
 async def _lvm(*words: str) -> str:
     # No time limit: a command that is killed halfway can upset the pool's transaction id.
-    return await commands.run("lvm", *words, *_SETTINGS, limit=None)
+    try:
+        return await commands.run("lvm", *words, *_SETTINGS, limit=None)
+    except commands.CommandFailed as failure:
+        if "Failed to find logical volume" in failure.said:
+            raise NoSuchVolume(failure.said) from None
+        raise
 
 
 def _tagging(flag: str, tags: Iterable[str]) -> list[str]:
@@ -56,14 +69,14 @@ class Group:
     def __init__(self, pool: str) -> None:
         self.name = f"sckpt-{pool}"
         self._busy = False
-        self._queue: list[tuple[Urgency, int, asyncio.Future[None]]] = []
+        self._queue: list[tuple[float, int, asyncio.Future[None]]] = []
         self._tickets = itertools.count()
 
     @asynccontextmanager
     async def turn(self, urgency: Urgency) -> AsyncIterator[None]:
         if self._busy:
             granted = asyncio.get_running_loop().create_future()
-            heapq.heappush(self._queue, (urgency, next(self._tickets), granted))
+            heapq.heappush(self._queue, (time.monotonic() + urgency, next(self._tickets), granted))
             try:
                 await asyncio.wait([granted], timeout=None if urgency is Urgency.BACKGROUND else TURN_LIMIT)
             except asyncio.CancelledError:
@@ -137,10 +150,15 @@ class Group:
     async def volumes(self) -> list[LogicalVolume]:
         report = await _lvm(
             *("lvs", "--reportformat", "json", "--units", "b", "--nosuffix"),
-            *("-o", "lv_name,lv_size,lv_tags", self.name),
+            *("-o", "lv_name,lv_size,lv_tags,lv_attr", self.name),
         )
         return [
-            LogicalVolume(row["lv_name"], int(row["lv_size"]), frozenset(row["lv_tags"].split(",")) - {""})
+            LogicalVolume(
+                row["lv_name"],
+                int(row["lv_size"]),
+                frozenset(row["lv_tags"].split(",")) - {""},
+                row["lv_attr"][1] == "w",
+            )
             for row in json.loads(report)["report"][0]["lv"]
         ]
 
@@ -166,23 +184,24 @@ class Group:
     async def deactivate(self, *volumes: str) -> None:
         await _lvm("lvchange", "--activate", "n", *map(self._of, volumes))
 
-    async def retag(self, volume: str, add: Iterable[str], drop: Iterable[str]) -> None:
-        await _lvm("lvchange", *_tagging("--addtag", add), *_tagging("--deltag", drop), self._of(volume))
+    async def retag(self, volume: LogicalVolume, tags: frozenset[str]) -> None:
+        """Also makes it read-only."""
+        changes = [*_tagging("--addtag", tags - volume.tags), *_tagging("--deltag", volume.tags - tags)]
+        await _lvm("lvchange", *changes, *("--permission", "r") * volume.writable, self._of(volume.name))
 
     def size(self, volume: str) -> int:
         """Of an active volume."""
         return int(Path("/sys/class/block", self.device(volume).resolve().name, "size").read_text()) * 512
 
     async def extend(self, volume: str, size: int) -> None:
+        """Takes its own turn, since most often there is nothing to do."""
         if self.size(volume) < size:
-            await _lvm("lvextend", "--size", f"{size}b", self._of(volume))
+            async with self.turn(Urgency.START):
+                await _lvm("lvextend", "--size", f"{size}b", self._of(volume))
 
     async def remove(self, volume: str) -> None:
-        try:
+        with suppress(NoSuchVolume):
             await _lvm("lvremove", "--yes", self._of(volume))
-        except commands.CommandFailed as failure:
-            if "Failed to find logical volume" not in failure.said:
-                raise
 
     def _of(self, volume: str) -> str:
         return f"{self.name}/{volume}"

@@ -53,15 +53,11 @@ def connections(export: str | None = None) -> list[Connection]:
     return found
 
 
-async def reach(address: str, port: int, limit: float) -> str:
-    """Gives this node's address on the way there.
-
-    The kernel connects one path at a time, for the whole node, and would spend minutes on a dead address.
-    """
+async def reach(address: str, port: int, limit: float) -> None:
+    """The kernel connects one path at a time, for the whole node, and would spend minutes on a dead address."""
     async with asyncio.timeout(limit):
         _, writer = await asyncio.open_connection(address, port)
     writer.close()
-    return str(writer.get_extra_info("sockname")[0])
 
 
 def connect(export: str, address: str, port: int, host: Host) -> None:

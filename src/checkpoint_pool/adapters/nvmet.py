@@ -1,9 +1,8 @@
 """The kernel's NVMe target, through configfs. Only the store uses this. What others exported is left alone."""
 
 import re
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import commands
@@ -39,7 +38,6 @@ def _link(link: Path, target: Path) -> None:
 class Target:
     def __init__(self, addresses: Iterable[str], port: int) -> None:
         self._addresses, self._port = list(addresses), str(port)
-        self._making_ports = threading.Lock()
 
     async def load(self) -> None:
         await commands.run("modprobe", "nvmet-tcp")
@@ -94,6 +92,8 @@ class Target:
                 namespace.rmdir()
             for host in subsystem.glob("allowed_hosts/*"):
                 host.unlink()
+                with suppress(OSError):  # Another export has it.
+                    (_ROOT / "hosts" / host.name).rmdir()
             if subsystem.exists():
                 subsystem.rmdir()
 
@@ -119,13 +119,12 @@ class Target:
             "addr_trsvcid": self._port,
             "addr_traddr": address,
         }
-        with self._making_ports:
-            ports = list((_ROOT / "ports").iterdir())
-            for port in ports:
-                if all((port / name).read_text().strip() == value for name, value in wanted.items()):
-                    return port
-            port = _ROOT / "ports" / str(min(set(range(1, len(ports) + 2)) - {int(p.name) for p in ports}))
-            port.mkdir()
-            for name, value in wanted.items():
-                (port / name).write_text(value)
-            return port
+        ports = list((_ROOT / "ports").iterdir())
+        for port in ports:
+            if all((port / name).read_text().strip() == value for name, value in wanted.items()):
+                return port
+        port = _ROOT / "ports" / str(min(set(range(1, len(ports) + 2)) - {int(p.name) for p in ports}))
+        port.mkdir()
+        for name, value in wanted.items():
+            (port / name).write_text(value)
+        return port

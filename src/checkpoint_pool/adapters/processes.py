@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import re
+import signal
 import socket
 import struct
 from collections.abc import Iterator
@@ -52,6 +53,26 @@ def working_directory(pid: int) -> str:
     return os.readlink(f"/proc/{pid}/cwd")
 
 
+def unkillable(uid: int) -> set[str]:
+    """The user's threads that have been killed, but wait for I/O."""
+    found = set()
+    for pid in _of_user(uid):
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                status = _read(pid, f"task/{thread}/status")
+                pending = re.findall(rb"S(?:ig|hd)Pnd:\s(\w+)", status)
+                if b"State:\tD" in status and any(int(each, 16) >> signal.SIGKILL - 1 & 1 for each in pending):
+                    found.add(thread)
+    return found
+
+
+def _of_user(uid: int) -> Iterator[str]:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid == uid:
+                yield pid
+
+
 def open_flags(thread: int) -> int | None:
     """The flags of the `open` in which the thread waits."""
     for _ in range(100):
@@ -71,11 +92,9 @@ def writers(device: int, uid: int) -> Iterator[tuple[int, Mode]]:
     number = f"{os.major(device)}:{os.minor(device)}".encode()
     mapping = re.compile(rb"^(\S+) .w.s \S+ %02x:%02x " % (os.major(device), os.minor(device)), re.MULTILINE)
     mounts: dict[str, set[bytes]] = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
+    for pid in _of_user(uid):
         found: list[tuple[str, Mode]] = []
         with suppress(OSError):
-            if os.stat(f"/proc/{pid}").st_uid != uid:
-                continue
             namespace = os.readlink(f"/proc/{pid}/ns/mnt")
             if namespace not in mounts:
                 table = [line.split() for line in _read(pid, "mountinfo").splitlines()]

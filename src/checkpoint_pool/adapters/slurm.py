@@ -43,6 +43,9 @@ async def _run(*words: str, limit: float = 30) -> str:
         async with _AT_ONCE:
             return await commands.run(*words, limit=limit, variables=_VARIABLES)
     except CommandFailed as failure:
+        # That is how squeue lists nothing when it is asked about a single job.
+        if words[0] == "squeue" and failure.said.endswith("Invalid job id specified"):
+            return ""
         raise Unavailable(str(failure)) from None
 
 
@@ -62,8 +65,7 @@ def _starts(values: Sequence[str], fields: Sequence[str]) -> range:
 
 
 def _only(labels: Collection[str]) -> str:
-    # Given a single id, squeue fails for a job that is gone just as it does when slurmctld is.
-    return f"--jobs={','.join([*labels, min(labels)])}"
+    return f"--jobs={','.join(labels)}"
 
 
 class Slurm:
@@ -95,9 +97,13 @@ class Slurm:
     async def job(self, label: str) -> Job | None:
         return (await self.jobs([label])).get(label)
 
-    async def label_of(self, job: int) -> str:
-        rows = await _table("squeue", ("JobID", "JobArrayID"), "--states=running,configuring", _only([str(job)]))
-        return next((row["JobArrayID"] for row in rows if row["JobID"] == str(job)), str(job))
+    async def running_on(self, job: int, node: str) -> str | None:
+        """The job's label, if it has that node."""
+        fields = ("JobID", "JobArrayID", "NodeList")
+        for row in await _table("squeue", fields, "--states=running,configuring", _only([str(job)])):
+            if row["JobID"] == str(job) and node in hostlist.expand(row["NodeList"]):
+                return row["JobArrayID"]
+        return None
 
     async def needs(self, label: str) -> Needs:
         fields = [*_REQUESTS, *_GPU_REQUESTS, "QOS", "tres-per-node", "Feature", "TimeLimit", "Reservation"]

@@ -68,12 +68,19 @@ class Shared(Generic[T]):
 
 
 class Locks:
-    def __init__(self) -> None:
-        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+    """For each key, up to `holders` at a time."""
+
+    def __init__(self, holders: int = 1) -> None:
+        self._holders = holders
+        self._locks: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+
+    def __contains__(self, key: Hashable) -> bool:
+        """Whether one would have to wait."""
+        return key in self._locks and self._locks[key].locked()
 
     @asynccontextmanager
     async def __call__(self, key: Hashable) -> AsyncIterator[None]:
-        async with self._locks.setdefault(key, asyncio.Lock()):
+        async with self._locks.setdefault(key, asyncio.Semaphore(self._holders)):
             yield
 
 

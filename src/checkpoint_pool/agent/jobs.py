@@ -48,7 +48,7 @@ class Jobs:
         for record in records.records():
             volume = self._add(record)
             if record.mounted and record.verdict is None and record.directory in mounted:
-                tasks.spawn(volume.start(adopted=True), f"adopting {record.export.name}")
+                volume.start(adopted=True)
             else:
                 volume.detach()
         for directory in places.PROBES.iterdir():
@@ -81,15 +81,19 @@ class Jobs:
                 files.clear()
                 files.put("refused", cause, claim.uid)
                 # If this fails too, the hook requeues the job itself.
-                files.put("refused", await self._cluster.controller.insist(Bounce(claim, cause)), claim.uid)
+                files.put(
+                    "refused", await self._cluster.controller.insist(Bounce(claim, self._fabric.node, cause)), claim.uid
+                )
 
     async def _attach(self, grant: Grant) -> None:
         series, store = grant.series, self._cluster.stores[grant.export.store]
-        for earlier in self.volumes:
-            if earlier.record.export.name == grant.export.name and earlier.record.mounted and earlier.in_use:
-                return
-            if earlier.record.series.key == series.key:
-                await earlier.abandon()
+        same = [each for each in self.volumes if each.record.export.name == grant.export.name]
+        if any(each.record.mounted and each.in_use for each in same):
+            return
+        if same or (series.run and series.run.attached):
+            raise Failure(f"run {series.epoch} has been on this node before, and may have left a write half done")
+        for earlier in [each for each in self.volumes if each.record.series.key == series.key]:
+            await earlier.abandon()
         record = Record(series=series, export=grant.export, shape=grant.shape, since=time.time())
         record.files.clear()
         record.write()
@@ -112,9 +116,9 @@ class Jobs:
             greeting.append(
                 "this node cannot watch writes (it needs Linux 5.9), so only `sckpt save` makes checkpoints"
             )
+        self._hand_over(record, greeting)
         record.mounted = True
         record.write()
-        self._hand_over(record, greeting)
 
     def _hand_over(self, record: Record, greeting: list[str]) -> None:
         series, owner = record.series, record.series.claim.uid
@@ -154,12 +158,10 @@ class Jobs:
     async def save(self, call: Save, channel: Channel) -> str:
         volume = self._volume_at(call.directory, channel)
         series = volume.record.series
-        checkpoint = await volume.saver.save(checked_label(call.label))
+        checkpoint = await (await volume.saver()).save(checked_label(call.label))
         if call.wait:
             store = self._cluster.stores[volume.record.export.store]
-            checkpoint = await store.insist(Checked(series.key, checkpoint.number))
-            if checkpoint.state != "good":
-                raise Refused(f"{checkpoint.ref(series)} is no good checkpoint: {checkpoint.detail}")
+            await store.insist(Checked(series.key, checkpoint.number))
         return checkpoint.ref(series)
 
     async def verified(self, call: Verified, channel: Channel) -> None:
@@ -173,10 +175,11 @@ class Jobs:
         if error:
             record.files.put("refused", f"{cause}. The next run starts from an older checkpoint", series.claim.uid)
         record.files.drop("verify")
-        await self._cluster.stores[record.export.store].insist(Judge(series.key, series.epoch, probe), 60)
+        with suppress(Failure):  # Then the next run makes the check again.
+            await self._cluster.stores[record.export.store].insist(Judge(series.key, series.epoch, probe))
         if error:
             with suppress(Failure):
-                await self._cluster.controller.insist(Bounce(series.claim, cause))
+                await self._cluster.controller.insist(Bounce(series.claim, self._fabric.node, cause))
 
 
 def checked_label(label: str) -> str:

@@ -49,13 +49,13 @@ class Orders:
                 await asyncio.shield(volume.detach())
 
     async def expect(self, call: Expect) -> None:
-        self._running(call.series).saver.expect(checked_label(call.label))
+        (await self._running(call.series).saver()).expect(checked_label(call.label))
 
     async def answer(self, call: Answer) -> int:
         volume = self._running(call.series)
         if call.signalled:
             return await volume.answer()
-        return await volume.saver.take_when_quiet(checked_label(call.label))
+        return await (await volume.saver()).take_when_quiet(checked_label(call.label))
 
     async def copy_out(self, call: CopyOut) -> None:
         await self._copies.result(call.claim.identity, lambda: _copy(call))

@@ -1,12 +1,12 @@
 """The node's own record of what it attached, and the files that the shim reads. A reboot clears both."""
 
-import os
 import shutil
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from checkpoint_pool.adapters import disk
 from checkpoint_pool.model import places
 from checkpoint_pool.model.probe import Export
 from checkpoint_pool.model.series import Series, Shape, Verdict
@@ -38,7 +38,7 @@ class Record(Struct, kw_only=True):
         return places.RECORDS / self.export.name
 
     def write(self) -> None:
-        _replace(self._path, msgspec.json.encode(self), 0)
+        disk.write_whole(self._path, msgspec.json.encode(self))
 
     def delete(self) -> None:
         self._path.unlink(missing_ok=True)
@@ -49,14 +49,6 @@ def records() -> list[Record]:
     return [msgspec.json.decode(path.read_bytes(), type=Record) for path in paths]
 
 
-def _replace(path: Path, content: bytes, owner: int) -> None:
-    draft = path.with_name(f".{path.name}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o400), "wb") as file:
-        file.write(content)
-    os.chown(draft, owner, -1)
-    draft.rename(path)
-
-
 class JobFiles:
     """Only root can add or remove a file here."""
 
@@ -65,7 +57,7 @@ class JobFiles:
 
     def put(self, name: str, text: str, owner: int) -> None:
         self._folder.mkdir(mode=0o711, exist_ok=True)
-        _replace(self._folder / name, text.encode(), owner)
+        disk.write_whole(self._folder / name, text.encode(), 0o400, owner)
 
     def has(self, name: str) -> bool:
         return (self._folder / name).exists()

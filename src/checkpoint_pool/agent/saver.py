@@ -90,7 +90,7 @@ class Saver:
                 checkpoint = await asyncio.shield(
                     self._take_if_clear(watcher, "signal" if asked else watcher.writes.when, label, asked)
                 )
-            except Failure as failure:
+            except (Failure, OSError) as failure:
                 self.obstacle, checkpoint = str(failure), None
             blocked_for = 0 if checkpoint else min(blocked_for + POLL, 3)
             if checkpoint and asked:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from checkpoint_pool.adapters import commands, processes
+from checkpoint_pool.adapters import commands, processes, tasks
 from checkpoint_pool.adapters.commands import User
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
@@ -68,7 +68,7 @@ class Submissions:
         return job is not None and not job.finished
 
     async def _advice(self, options: Options, pid: int, user: User) -> list[str]:
-        program, *arguments = processes.words(pid) or [""]
+        program, *arguments = await tasks.in_thread(processes.words, pid) or [""]
         if os.path.basename(program) != "sbatch" or "--test-only" in arguments:
             return []
         try:

@@ -1,12 +1,13 @@
 """One run's volume on this node, from its mount until the store has the node's report."""
 
 import asyncio
+import itertools
 import logging
 import os
 import time
 from contextlib import ExitStack, suppress
 
-from checkpoint_pool.adapters import mounts, nvme, tasks
+from checkpoint_pool.adapters import mounts, nvme, processes, tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.agent.fabric import Fabric, is_reachable
 from checkpoint_pool.agent.record import Record
@@ -23,7 +24,7 @@ from checkpoint_pool.rules.applications import Knowledge
 from checkpoint_pool.rules.writes import Writes
 
 TICK = 1
-KILL_GRACE = 12
+KILL_GRACE = 20
 """How long tasks that Slurm is killing may stay stuck in I/O. At 60 s, Slurm drains the node."""
 OUTAGE_LIMIT = 240
 """How long a job's last writes wait for a store that is out of reach. No task is held up by then."""
@@ -40,6 +41,7 @@ class Volume:
         self._watcher: Watcher | None = None
         self._saver: Saver | None = None
         self._duties: list[asyncio.Task[None]] = []
+        self._opening: asyncio.Task[None] | None = None
         self._detaching: asyncio.Task[None] | None = None
         self._lost = False
         self._size = 0
@@ -49,11 +51,15 @@ class Volume:
         self._resources = ExitStack()
         self._resources.enter_context(fabric.using(record.export))
 
-    @property
-    def saver(self) -> Saver:
+    async def saver(self) -> Saver:
+        await self._opened()
         if self._saver is None or self._detaching:
             raise Refused("the job's volume is not attached any more, so nothing can be saved")
         return self._saver
+
+    async def _opened(self) -> None:
+        if self._opening:
+            await asyncio.wait([self._opening])
 
     @property
     def in_use(self) -> bool:
@@ -65,19 +71,25 @@ class Volume:
 
     async def answer(self) -> int:
         """Also when the job has ended since it got its signal."""
-        return await (self._saver or self.saver).answer()
+        return await (self._saver or await self.saver()).answer()
 
-    async def start(self, adopted: bool = False) -> None:
+    def start(self, adopted: bool = False) -> asyncio.Task[None]:
         """Takes charge of the mounted volume. `adopted`: it was mounted by an agent that has been restarted."""
+        self._opening = tasks.spawn(self._start(adopted), f"opening {self._export}")
         self._duties.append(tasks.spawn(self._guard_paths(), "watching the paths"))
+        return self._opening
+
+    async def _start(self, adopted: bool) -> None:
+        record = self.record
         await tasks.in_thread(self._open, adopted)
         assert self._root is not None
-        self._saver = Saver(self.record, self._root, self._store, self._watcher, self._config.signal_patience)
+        if adopted and self._watcher:
+            # Writers that were killed with the job while nobody watched look like any others.
+            killed = await self._is_being_killed() and record.files.exit_status() != 0
+            await tasks.in_thread(self._watcher.catch_up, record.since, record.troubled or killed)
+        self._saver = Saver(record, self._root, self._store, self._watcher, self._config.signal_patience)
         if self.in_use:
-            self._duties += [
-                tasks.spawn(self._saver.watch(), "snapshots"),
-                tasks.spawn(self._tend(), "tending"),
-            ]
+            self._duties += [tasks.spawn(self._saver.watch(), "snapshots"), tasks.spawn(self._tend(), "tending")]
 
     def _open(self, adopted: bool) -> None:
         record, series = self.record, self.record.series
@@ -90,14 +102,11 @@ class Volume:
             self._fill_device()
         knowledge = Knowledge(self._config.applications, series.options.ignore)
         writes = Writes(knowledge, series.when, series.options.marker, record.shape, record.since)
+        writes.anything = adopted
         try:
             self._watcher = Watcher(root, series.claim, writes)
         except OSError as error:
             log.warning("job %s: cannot watch its writes: %s", series.claim.label, error)
-            return
-        if adopted and not record.troubled:
-            self._watcher.catch_up(record.since)
-        writes.anything |= adopted
 
     @property
     def is_watched(self) -> bool:
@@ -107,20 +116,30 @@ class Volume:
 
     async def _guard_paths(self) -> None:
         """Adds missing paths, and fails the I/O of a run that is over, since nothing else can end it."""
-        killed_at, turns = None, 0
-        while True:
+        stuck: dict[str, float] = {}
+        for turn in itertools.count(1):
             await asyncio.sleep(2 * TICK)
-            turns += 1
-            if is_reachable(self._export):
-                killed_at = None
-                if turns % 5 == 0:
-                    await self._fabric.connect(self.record.export)
-                continue
-            if killed_at is None and await self._is_being_killed():
-                killed_at = time.monotonic()
-            if (killed_at and time.monotonic() - killed_at > KILL_GRACE) or await self._is_fenced():
-                self._lost = True
-                self.detach()
+            try:
+                if is_reachable(self._export):
+                    stuck = {}
+                    if turn % 5 == 0:
+                        await self._fabric.connect(self.record.export)
+                    continue
+                waiting = await tasks.in_thread(processes.unkillable, self.record.series.claim.uid)
+                if "job" in stuck or (turn % 5 == 0 and await self._is_being_killed()):
+                    waiting.add("job")
+                now = time.monotonic()
+                stuck = {each: stuck.get(each, now) for each in waiting}
+                if now - min(stuck.values(), default=now) > KILL_GRACE or await self._is_fenced():
+                    self._lost = True
+                    self.detach()
+            except (Failure, OSError) as error:
+                self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        if str(error) not in self._warned:
+            self._warned.add(str(error))
+            log.warning("job %s: %s", self.record.series.claim.label, error)
 
     async def _is_being_killed(self) -> bool:
         series = self.record.series
@@ -147,9 +166,7 @@ class Volume:
                 if self._watcher:
                     await self._mind_writes(self._watcher, turns)
             except (Failure, OSError) as error:
-                if str(error) not in self._warned:
-                    self._warned.add(str(error))
-                    log.warning("job %s: %s", self.record.series.claim.label, error)
+                self._complain(error)
 
     def _fill_device(self) -> int:
         """Grows the file system to the size of its device. Gives the bytes in use."""
@@ -173,7 +190,7 @@ class Volume:
             self.record.troubled = writes.troubled
             self.record.write()
         # A file that grows all the time keeps the writes from ever looking ripe, until it is known as a log.
-        if turns % 3 == 0 and now - writes.last < 3 * TICK and writes.when == "settled":
+        if turns % 3 == 0 and now - writes.last < 3 * TICK:
             await tasks.in_thread(watcher.note_open_files)
         if not writes.anything and now - self._began > long:
             await self._warn(
@@ -185,7 +202,7 @@ class Volume:
             why = {
                 "request": "it has not called `sckpt save`",
                 "marker": "no marker was written last",
-                "settled": self.saver.obstacle or "its writing never pauses",
+                "settled": (await self.saver()).obstacle or "its writing never pauses",
             }[writes.when]
             await self._warn(
                 writes.began,
@@ -235,6 +252,8 @@ class Volume:
         self._resources.close()
 
     async def _judge_last_state(self) -> Verdict:
+        while self._opening and not self._opening.done() and is_reachable(self._export):
+            await asyncio.wait([self._opening], timeout=TICK)
         saver, status = self._saver, self.record.files.exit_status()
         if saver is None:
             return Verdict("passed-over", "its writes were not watched")

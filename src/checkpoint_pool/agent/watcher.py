@@ -47,7 +47,9 @@ class Watcher:
             self._closes = stack.enter_context(closing(fanotify.Changes()))
             self._modifications = stack.enter_context(closing(fanotify.Changes()))
             self._openings = stack.enter_context(closing(fanotify.Openings()))
-            self._closes.mark(root, fanotify.CLOSE_WRITE | _NAMES)
+            # `Path.touch` sets an existing marker's times without opening it.
+            touches = fanotify.ATTRIB if writes.when == "marker" else 0
+            self._closes.mark(root, fanotify.CLOSE_WRITE | _NAMES | touches)
             self._modifications.mark(root, fanotify.MODIFY)
             self._openings.mark(root, fanotify.OPEN_PERM)
             with suppress(Failure):
@@ -63,11 +65,11 @@ class Watcher:
                 os.eventfd_write(self._stop, 1)
         self._thread.join()
 
-    def catch_up(self, since: float) -> None:
-        """Takes what changed while no agent was running for finished writes."""
+    def catch_up(self, since: float, troubled: bool) -> None:
+        """Finds what changed while no agent was running."""
         for file in self._files.changed_since(since):
             with self._lock:
-                self.writes.written(time.monotonic(), file)
+                self.writes.unwatched(time.monotonic(), file, troubled)
 
     def is_ripe(self, asked: bool) -> bool:
         if not self._lock.acquire(blocking=False):
@@ -168,6 +170,8 @@ class Watcher:
                 self.writes.removed(now, os.path.join(parent.path, os.fsdecode(name)), self._files.exists)
             if mask & (fanotify.CREATE | fanotify.MOVED_TO) and (file := self._files.by_name(directory, name)):
                 (self.writes.renamed if mask & fanotify.MOVED_TO else self.writes.written)(now, file)
+            if mask & fanotify.ATTRIB and (file := self._files.by_handle(handle)):
+                self.writes.touched(now, file)
             if mask & fanotify.CLOSE_WRITE and (file := self._files.by_handle(handle)):
                 self.writes.closed(now, file, pid, pid in exiting)
         return len(changes)

@@ -1,9 +1,11 @@
 """A job that Slurm has finished: it is requeued after all, or its series ends and is copied out."""
 
+import asyncio
 import time
 
 from msgspec.structs import replace
 
+from checkpoint_pool.adapters import tasks
 from checkpoint_pool.controller import fencing
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure, Refused
@@ -11,10 +13,11 @@ from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.model.units import HOUR, show_time
 from checkpoint_pool.rpc.agent_calls import CopyOut
-from checkpoint_pool.rpc.store_calls import Amend, End, Prepare, Settle
+from checkpoint_pool.rpc.store_calls import Amend, End, Prepare
 from checkpoint_pool.rules import jobs
 
 FIRST_COPY_RETRY = 15
+REPORT_LIMIT = 60
 
 _WHY = {
     "failure": "its node or its store failed around its exit",
@@ -30,10 +33,12 @@ class Endings:
 
     async def end(self, series: Series, job: Job | None) -> None:
         store = self._world.store(series)
-        await fencing.fence(self._world, series)
-        series = await store.ask(Settle(series.key, series.epoch))
+        # Slurm forgets a finished job within minutes. A node that takes that long to report has lost its store.
+        fence = tasks.spawn(fencing.fence(self._world, series), f"job {series.claim.label}")
+        in_time = bool((await asyncio.wait([fence], timeout=REPORT_LIMIT))[0])
+        series = fence.result() if in_time else series
         run = series.run
-        why = jobs.reason_to_requeue(series, job, broke=bool(run and run.failed)) if job else None
+        why = jobs.reason_to_requeue(series, job, broke=not in_time or bool(run and run.failed)) if job else None
         if job and why:
             progress = series.progress
             if progress.requeued_epoch != series.epoch:
@@ -47,15 +52,11 @@ class Endings:
             await self._world.note(series, "requeued", f"job {job.label} is requeued: {_WHY[why]}")
             await self._world.slurm.requeue(job.label)
             return
+        await fence
         advice = ""
         if job and run and (run.failed or job.state in ("NODE_FAIL", "PREEMPTED")) and not (job.batch and job.requeue):
             advice = f"the job was interrupted and cannot be requeued. To go on, submit it with {jobs.sequel(series)}"
         await store.ask(End(series.key, series.epoch, job.state if job else "left the queue", advice))
-
-    async def end_without_store(self, series: Series, job: Job) -> None:
-        """Slurm forgets a finished job within minutes, so this cannot wait for the store."""
-        if jobs.reason_to_requeue(series, job, broke=True) == "failure":
-            await self._world.slurm.requeue(job.label)
 
     def copy_is_due(self, series: Series) -> bool:
         return series.copy_due and time.monotonic() >= self.copy_tries.get(series.key, (0, 0))[1]

@@ -37,17 +37,19 @@ class Holds:
                 # --no-requeue forbids running the script twice, and it has not run once.
                 if not job.requeue:
                     await self._slurm.update(label, Requeue=1)
-                await self._slurm.requeue(label)
-                if not job.requeue:
-                    await self._slurm.update(label, Requeue=0)
-                if cause:
+                try:
+                    await self._slurm.requeue(label)
+                finally:
+                    if not job.requeue:
+                        await self._slurm.update(label, Requeue=0)
+                if cause and jobs.is_ours_to_move(job):
                     await self._hold(job, cause)
             return True
 
     async def hold(self, label: str, cause: str) -> None:
         async with self._locks(label):
             job = await self._slurm.job(label)
-            if job and job.pending and (not job.held or jobs.held_by_us(job)):
+            if job and job.pending and jobs.is_ours_to_move(job):
                 await self._hold(job, cause)
 
     async def _hold(self, job: Job, cause: str) -> None:
@@ -63,7 +65,7 @@ class Holds:
         """Lifts our hold and Slurm's requeue delay. False if the job is not waiting, or others hold it."""
         async with self._locks(label):
             job = await self._slurm.job(label)
-            if job is None or not job.pending or (job.held and not jobs.held_by_us(job)):
+            if job is None or not job.pending or not jobs.is_ours_to_move(job):
                 return False
             if jobs.has_requeue_delay(job, await self._slurm.requeue_delay()):
                 await asyncio.sleep(min(job.submitted + REVOCATION - time.time(), REVOCATION))
@@ -86,5 +88,5 @@ class Holds:
         await self._slurm.update(
             job.label,
             AdminComment=jobs.with_hold(job.admin_comment, cause),
-            Comment=jobs.with_hold(job.comment, cause),
+            Comment=jobs.with_hold(job.comment, cause, jobs.LONGEST_COMMENT),
         )

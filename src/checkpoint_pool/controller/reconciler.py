@@ -41,7 +41,7 @@ class Reconciler:
             signals,
             mail,
         )
-        self._recovery, self._endings = Recovery(world, holds), Endings(world)
+        self._recovery, self._endings = Recovery(world, holds, starts), Endings(world)
         self._work: tasks.Shared[None] = tasks.Shared()
         self._surveys: dict[str, asyncio.Task[Inventory]] = {}
         self._down: dict[str, tuple[float, str]] = {}
@@ -88,17 +88,16 @@ class Reconciler:
         if work is None or key in self._work or self._finished.get(key, 0) > seen:
             return
 
-        async def work_and_look_again() -> None:
+        async def attempt() -> None:
             try:
                 await work()
-            except Failure:
+            except Exception:
                 await asyncio.sleep(2)
                 raise
             finally:
                 self._finished[key] = time.monotonic()
-                self._world.wake()
 
-        self._work.start(key, work_and_look_again)
+        self._work.start(key, attempt)
 
     async def _survey(self) -> dict[str, Inventory]:
         """A silent store does not hold up the others."""
@@ -127,30 +126,43 @@ class Reconciler:
                 return partial(self._reopen, series)
             return partial(self._endings.copy, series) if self._endings.copy_is_due(series) else None
         if job is None or fate == "ended":
-            return partial(self._endings.end, series, job)
+            return partial(self._end, series, job)
         if fate == "requeued":
             return partial(self._recovery.recover, series, job) if self._recovery.is_due(series, job) else None
         if fate == "completing":
             return None
-        if jobs.stamp_of(job) is None:
+        if jobs.stamp_of(job) != series.key:
             return partial(self._holds.stamp, job.label, series.key)
         run = series.run
         if run is None or run.restarts != job.restarts:
             return None
         if run.state == "lost" or (run.state != "live" and run.attached and job.batch and job.requeue):
             return partial(self._restart, series, job)
-        occasion = jobs.signal_due(series, job, time.time(), PERIOD)
+        return self._signal(series, job)
+
+    def _signal(self, series: Series, job: Job) -> Work | None:
+        occasion = self._signals.occasion(series, job, PERIOD)
         return partial(self._signals.send_for, series, occasion) if occasion else None
 
     def _duty_without_store(self, series: Series, job: Job, since: float, problem: str) -> Work | None:
         if job.finished:
-            return partial(self._endings.end_without_store, series, job) if job.state == "FAILED" else None
+            wanted = jobs.reason_to_requeue(series, job, broke=True)
+            return partial(self._requeue, job) if wanted else None
         if job.pending and not job.held and time.monotonic() - since > STORE_GRACE:
-            return partial(self._holds.hold, job.label, f"{problem}. The job starts by itself when that changes")
-        return None
+            return partial(self._holds.hold, job.label, jobs.waiting_for(problem))
+        return self._signal(series, job) if series.run and series.run.restarts == job.restarts else None
+
+    async def _end(self, series: Series, job: Job | None) -> None:
+        await self._endings.end(series, job)
+        self._world.wake()
+
+    async def _requeue(self, job: Job) -> None:
+        """Slurm forgets a finished job within minutes, so this cannot wait for the store."""
+        await self._world.slurm.requeue(job.label)
 
     async def _reopen(self, series: Series) -> None:
         await self._world.store(series).ask(Amend(series.key, series.epoch, reopen=True))
+        self._world.wake()
 
     async def _restart(self, series: Series, job: Job) -> None:
         """The job is running, but its volume is gone."""
@@ -168,8 +180,12 @@ class Reconciler:
                 label not in queue and self._starts.waiting[label].since < seen
             ):
                 del self._starts.waiting[label]
+        # Until every store has answered, a job's series may simply not be known yet.
+        blind = self._world.series.keys() != self._world.cluster.stores.keys()
         for label in self._held - self._starts.starting:
             job = queue[label]
+            if blind and job.held and jobs.stamp_of(job) and label not in self._starts.waiting:
+                continue
             if not job.held:
                 self._start(label, partial(self._holds.forget, label), seen)
             elif label not in in_hand and job.pending and jobs.held_by_us(job) and self._starts.is_due(job):
@@ -188,7 +204,7 @@ class Reconciler:
 
     def _forget_all_but(self, keys: set[str], now: float) -> None:
         self._finished = {key: at for key, at in self._finished.items() if at > now - 60}
-        for notes in (self._recovery.attempts, self._endings.copy_tries):
+        for notes in (self._recovery.attempts, self._endings.copy_tries, self._signals.sent):
             for key in notes.keys() - keys:
                 del notes[key]
 

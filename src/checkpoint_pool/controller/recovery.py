@@ -12,6 +12,7 @@ from checkpoint_pool.adapters.commands import User
 from checkpoint_pool.config import Alternate
 from checkpoint_pool.controller import fencing, probes
 from checkpoint_pool.controller.holds import Holds
+from checkpoint_pool.controller.starts import Starts
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.probe import Probe
@@ -24,7 +25,6 @@ VERIFICATION_PATIENCE = 45
 """A longer verification holds the job, or Slurm's own delay would run out first."""
 FIRST_RETRY, LAST_RETRY, REVIEW = 5, 30, 120
 SOON = 60
-_BY_HAND = "then run: scontrol release"
 
 
 @dataclass
@@ -39,14 +39,14 @@ class _Blocked(Exception):
 
 
 class Recovery:
-    def __init__(self, world: World, holds: Holds) -> None:
-        self._world, self._slurm, self._holds = world, world.slurm, holds
+    def __init__(self, world: World, holds: Holds, starts: Starts) -> None:
+        self._world, self._slurm, self._holds, self._starts = world, world.slurm, holds, starts
         self.attempts: dict[str, _Attempt] = {}
 
     def is_due(self, series: Series, job: Job) -> bool:
         if series.run and series.run.state in ("live", "lost"):
             return True
-        if job.held and (not jobs.held_by_us(job) or _BY_HAND in (jobs.hold_cause(job) or "")):
+        if job.held and (not jobs.held_by_us(job) or jobs.BY_HAND in (jobs.hold_cause(job) or "")):
             self.attempts.pop(series.key, None)
             return False
         last = self.attempts.get(series.key)
@@ -76,6 +76,10 @@ class Recovery:
     async def _place(self, series: Series, job: Job) -> bool:
         """True if there is nothing left to improve."""
         world, pool = self._world, self._world.config.pool(series.pool)
+        try:
+            await self._starts.require_admissible(job.label)
+        except Refused as error:
+            raise _Blocked(error) from None
         own = placement.home(job, series.detour)
         planning = asyncio.ensure_future(self._plan(series, job, own))
         try:
@@ -95,15 +99,23 @@ class Recovery:
         found = await self._probe(series, candidates)
         working = {node for node, probe in found.items() if not probe.failed}
         proven = {partition for partition, names in candidates.items() if working & set(names)}
+        failures = [placement.finding(each, world.config.contacts) for each in found.values() if each.failed]
+        blocked = _Blocked(f"no node where it can run can read its checkpoint. {'; '.join(failures[:2])}")
         if found and not working:
-            findings = "; ".join(placement.finding(each, world.config.contacts) for each in list(found.values())[:2])
-            raise _Blocked(f"no node can read its checkpoint ({', '.join(found)} tried). {findings}")
+            raise blocked
         if working:
             await world.note(series, "validated", f"the path is proven in {', '.join(sorted(proven))}")
         excluded = sorted({*series.detour.excluded, *found} - working)
         chosen = [each for each in allowed if each.partition in proven]
-        partitions = await self._redirect(series, job, needs, own, bool(proven & set(own)), chosen, excluded)
-        if await self._holds.let_start(job.label):
+        everywhere = replace(needs, excluded=(*needs.excluded, *excluded))
+        partitions, terms = await self._choose(series, everywhere, own, bool(proven & set(own)), chosen)
+        if failures:
+            # Slurm would hold a job that needs one of the excluded nodes, and that hold would not be ours to lift.
+            try:
+                await self._start_time(series, partitions, everywhere, terms)
+            except Refused:
+                raise blocked from None
+        if await self._redirect(series, job, needs, own, partitions, terms, excluded):
             with suppress(Refused):  # It has started already.
                 await world.note(series, "queued", f"job {job.label} may start in {', '.join(partitions)}")
         offered = placement.alternates(series, pool, own)
@@ -113,7 +125,7 @@ class Recovery:
         store = self._world.store(series)
         verifying = asyncio.ensure_future(store.insist(Prepare(series.key, series.epoch)))
         if not (await asyncio.wait([verifying], timeout=VERIFICATION_PATIENCE))[0]:
-            await self._holds.hold(job.label, f"{store.name} is verifying its checkpoint. It starts by itself")
+            await self._holds.hold(job.label, jobs.waiting_for(jobs.VERIFYING))
         try:
             ref = await verifying
             await self._world.note(series, "verified", f"{ref} is verified" if ref else "there is no checkpoint")
@@ -123,7 +135,9 @@ class Recovery:
 
     async def _stop(self, series: Series, job: Job) -> None:
         count = jobs.barren_runs(series)
-        cause = f"it ran {count} times without a new checkpoint. See `sckpt show {job.label}`, {_BY_HAND} {job.label}"
+        cause = (
+            f"it ran {count} times without a new checkpoint. See `sckpt show {job.label}`, {jobs.BY_HAND} {job.label}"
+        )
         await self._holds.hold(job.label, cause)
         await self._world.note(series, "held", f"job {job.label} is held: {cause}")
         progress = replace(series.progress, stopped_epoch=series.epoch)
@@ -131,12 +145,7 @@ class Recovery:
 
     async def _plan(self, series: Series, job: Job, own: Sequence[str]) -> tuple[Needs, list[Alternate]]:
         """The job's own request, and the alternates where Slurm says that its owner could run it."""
-        asked = await self._slurm.needs(job.label)
-        needs = replace(
-            asked,
-            terms=series.detour.terms or asked.terms,
-            excluded=tuple(node for node in asked.excluded if node not in series.detour.excluded),
-        )
+        needs = placement.own_needs(await self._slurm.needs(job.label), series.detour)
         allowed = []
         for each in placement.alternates(series, self._world.config.pool(series.pool), own):
             try:
@@ -159,54 +168,60 @@ class Recovery:
             await self._world.note(series, "probe", placement.finding(probe, self._world.config.contacts), probe=probe)
         return found
 
+    async def _choose(
+        self, series: Series, needs: Needs, own: Sequence[str], own_works: bool, alternates: Sequence[Alternate]
+    ) -> tuple[list[str], Terms]:
+        """A job has one QOS and one GRES, so an alternate with terms of its own is an either-or."""
+        partitions, terms = [*own, *(each.partition for each in alternates if not each.has_terms)], needs.terms
+        others = [each for each in alternates if each.has_terms]
+        best = float("inf")
+        if others and (own_works or len(partitions) > len(own)):
+            with suppress(Refused):
+                best = await self._start_time(series, partitions, needs, terms)
+        for each in others:
+            theirs = placement.terms_on(each, needs.terms)
+            with suppress(Refused):
+                if (start := await self._start_time(series, [each.partition], needs, theirs)) < best - SOON:
+                    best, partitions, terms = start, [each.partition], theirs
+        return partitions, terms
+
     async def _redirect(
         self,
         series: Series,
         job: Job,
         needs: Needs,
         own: Sequence[str],
-        own_works: bool,
-        alternates: Sequence[Alternate],
+        partitions: Sequence[str],
+        terms: Terms,
         excluded: Sequence[str],
-    ) -> list[str]:
-        """A job has one QOS and one GRES, so an alternate with terms of its own is an either-or."""
-        everywhere = replace(needs, excluded=(*needs.excluded, *excluded))
-        partitions, terms = (
-            [*own, *(each.partition for each in alternates if not each.has_terms)],
-            needs.terms,
-        )
-        if any(each.has_terms for each in alternates):
-            best = float("inf")
-            if own_works or len(partitions) > len(own):
-                with suppress(Refused):
-                    best = await self._start_time(series, partitions, everywhere, terms)
-            for each in (each for each in alternates if each.has_terms):
-                other = placement.terms_on(each, needs.terms)
-                with suppress(Refused):
-                    if (start := await self._start_time(series, [each.partition], everywhere, other)) < best - SOON:
-                        best, partitions, terms = start, [each.partition], other
+    ) -> bool:
+        """False if the job has been held or changed meanwhile, or has started."""
         before, store = series.detour, self._world.store(series)
-        boost = self._world.config.pool(series.pool).priority_boost
+        now, asked = await asyncio.gather(self._slurm.job(job.label), self._slurm.needs(job.label))
+        if now is None or not now.pending or not jobs.is_ours_to_move(now):
+            return False
+        if now.partitions != job.partitions or placement.own_needs(asked, before) != needs:
+            raise Unavailable(f"job {job.label} was changed during its recovery")
         after = replace(
             before,
             home=tuple(own),
             partitions=tuple(dict.fromkeys([*before.partitions, *(name for name in partitions if name not in own)])),
             excluded=tuple(excluded),
             terms=needs.terms if terms != needs.terms else None,
-            boost=boost,
+            boost=self._world.config.pool(series.pool).priority_boost,
         )
         # Written ahead, so that after a crash nothing that we set can be taken for the owner's choice.
         ahead = replace(after, excluded=tuple({*before.excluded, *excluded}), terms=after.terms or before.terms)
         await store.ask(Amend(series.key, series.epoch, detour=ahead))
-        fields: dict[str, object] = {
-            "Partition": ",".join(partitions),
-            "ExcNodeList": ",".join(everywhere.excluded),
-        }
-        if boost != before.boost:
-            fields["Nice"] = job.nice + before.boost - boost
-        current = (await self._slurm.needs(job.label)).terms if before.terms else needs.terms
-        await self._slurm.update_terms(job.label, current, terms, **fields)
+        fields = {"ExcNodeList": ",".join([*needs.excluded, *excluded])}
+        if set(partitions) != set(now.partitions):
+            fields["Partition"] = ",".join(partitions)
+        await self._slurm.update_terms(job.label, asked.terms, terms, **fields)
         if ahead != after:
             with suppress(Refused):  # It has started already.
                 await store.ask(Amend(series.key, series.epoch, detour=after))
-        return partitions
+        released = await self._holds.let_start(job.label)
+        # Not sooner: with priority/basic, a change of Nice lifts any hold.
+        if released and after.boost != before.boost:
+            await self._slurm.update(job.label, Nice=now.nice + before.boost - after.boost)
+        return released

@@ -1,24 +1,34 @@
 """Sends a job its --checkpoint-signal, and waits for the checkpoint that it causes."""
 
+import time
 from contextlib import suppress
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.controller.world import World
-from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.series import Series
+from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.rpc.agent_calls import Answer, Expect
 from checkpoint_pool.rpc.store_calls import Amend, Checked, Survey
 from checkpoint_pool.rpc.user_calls import SaveJob
+from checkpoint_pool.rules import jobs
 
 
 class Signals:
     def __init__(self, world: World) -> None:
         self._world = world
+        self.sent: dict[str, tuple[int, str]] = {}
+        """The store keeps this too, but may be away."""
+
+    def occasion(self, series: Series, job: Job, early: float) -> str | None:
+        occasion = jobs.signal_due(series, job, time.time(), early)
+        return occasion if self.sent.get(series.key) != (series.epoch, occasion) else None
 
     async def send_for(self, series: Series, occasion: str) -> None:
         await self._send(series, "")
+        self.sent[series.key] = (series.epoch, occasion)
         tasks.spawn(self._answer(series), f"job {series.claim.label}")
-        with suppress(Refused):  # The job has saved and started again already.
+        with suppress(Failure):
             await self._world.store(series).ask(Amend(series.key, series.epoch, signalled=occasion))
 
     async def _send(self, series: Series, label: str) -> None:
@@ -53,8 +63,8 @@ class Signals:
             number = await self._world.agents.ask(series.run.node, Answer(series.key, False, call.label))
         if not number:
             return f"{series.title} ended after writing: `sckpt list {series.title}` shows its last state"
-        if call.wait and (checkpoint := await store.ask(Checked(series.key, number))).state != "good":
-            raise Refused(f"{checkpoint.ref(series)} is no good checkpoint: {checkpoint.detail}")
+        if call.wait:
+            await store.ask(Checked(series.key, number))
         return f"{series.title}@{number}"
 
     async def _running(self, call: SaveJob) -> Series:

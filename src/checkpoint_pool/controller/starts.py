@@ -23,7 +23,7 @@ from checkpoint_pool.rules import admission, jobs
 PATIENCE = 8
 """How long allocated nodes wait for a store that is restarting, or for a name's last job to be wound up."""
 INTERACTIVE_PATIENCE = 600
-RETRY = 5
+FIRST_RETRY, LAST_RETRY = 3, 60
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,12 @@ log = logging.getLogger(__name__)
 class _Waiting:
     hook: HookEnvironment
     since: float = field(default_factory=time.monotonic)
-    next_try: float = field(default_factory=lambda: time.monotonic() + RETRY)
+    next_try: float = 0
+
+    def rest(self) -> None:
+        """The longer it has waited, the less often it is tried."""
+        now = time.monotonic()
+        self.next_try = now + min(max((now - self.since) / 10, FIRST_RETRY), LAST_RETRY)
 
 
 class Starts:
@@ -61,7 +66,9 @@ class Starts:
             await self._begin_patiently(hook)
             self.waiting.pop(label, None)
         except Failure as failure:
-            self.waiting[label] = _Waiting(hook)
+            waiting = self.waiting.setdefault(label, _Waiting(hook))
+            waiting.hook = hook
+            waiting.rest()
             if not await self._holds.turn_back(label, _cause(failure)):
                 del self.waiting[label]
                 self._causes = {**dict(list(self._causes.items())[-1000:]), hook.claim.job: str(failure)}
@@ -108,6 +115,11 @@ class Starts:
         """Why an interactive job, which cannot wait in the queue, got no run."""
         return self._causes.get(job)
 
+    async def require_admissible(self, label: str) -> None:
+        """Releasing a job whose options were just refused would only have it turned back again."""
+        if label in self.waiting:
+            await self._options(self.waiting[label].hook)
+
     def is_due(self, job: Job) -> bool:
         waiting = self.waiting.get(job.label)
         return waiting is None or time.monotonic() >= waiting.next_try
@@ -116,7 +128,7 @@ class Starts:
         """For a job that we hold, and that has no active series."""
         waiting = self.waiting.get(job.label)
         if waiting:
-            waiting.next_try = time.monotonic() + RETRY
+            waiting.rest()
             try:
                 options = await self._options(waiting.hook)
                 await self._world.cluster.store_of(options.pool).ask(Admit(waiting.hook.claim, options, thorough=True))
@@ -135,7 +147,7 @@ class Starts:
             (other.hook.claim.uid, other.hook.options.get("name")) == (hook.claim.uid, hook.options["name"])
             and other.hook.claim.job < hook.claim.job
             and label in queue
-            and (jobs.held_by_us(queue[label]) or not queue[label].held)
+            and jobs.is_ours_to_move(queue[label])
             for label, other in self.waiting.items()
         )
 
@@ -150,8 +162,8 @@ class Bounces:
         cause = self._starts.cause_for(call.claim.job) or call.cause
         log.info("job %s: %s", call.claim.label, cause)
         # A node's hooks are not told a job's place in its array, and the array's own id is also its last task's.
-        label = await self._world.slurm.label_of(call.claim.job)
-        if not await self._holds.turn_back(label, None):
+        label = await self._world.slurm.running_on(call.claim.job, call.node)
+        if label and not await self._holds.turn_back(label, None):
             with suppress(Unavailable):
                 await self._world.slurm.write_to_job(call.claim.job, f"checkpoint-pool: {cause}")
         self._world.wake()
@@ -159,6 +171,4 @@ class Bounces:
 
 
 def _cause(failure: Failure) -> str:
-    return (
-        f"{failure}. The job starts by itself when that changes" if isinstance(failure, Unavailable) else str(failure)
-    )
+    return jobs.waiting_for(failure) if isinstance(failure, Unavailable) else str(failure)

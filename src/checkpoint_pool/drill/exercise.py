@@ -106,7 +106,7 @@ class Drill:
                 return story
             if job is None or job.finished:
                 raise Failure(f"the drill's job did not {goal}: it ended as {job.state if job else 'unknown'}")
-            if jobs.held_by_us(job) and "verifying" not in (cause := jobs.hold_cause(job) or ""):
+            if jobs.held_by_us(job) and jobs.VERIFYING not in (cause := jobs.hold_cause(job) or ""):
                 raise Failure(f"the drill's job is held: {cause}")
             if time.monotonic() > deadline:
                 raise Failure(f"the drill's job did not {goal} in {show_time(self.limit)}: {job.state}, {job.reason}")

@@ -27,6 +27,7 @@ SLURM_LINES = [
 _SERVICES = {"controller": "controller", "login": "agent", "node": "agent", "store": "store"}
 _STORE_NEEDS = ("lvm", "dmsetup", "thin_check", "mkfs.xfs", "modprobe", "ss")
 _NODE_NEEDS = ("bash", "fsfreeze", "modprobe")
+_NOBODY = commands.User(65534, 65534)
 _COMMAND = Path("/usr/local/bin/sckpt")
 _ENROOT_HOOKS = Path("/etc/enroot/hooks.d")
 
@@ -53,6 +54,7 @@ async def install(roles: set[str], tell: Tell) -> list[str]:
         tell(f"placed the hooks in {HOOKS}")
     if roles & {"login", "node"}:
         tell(f"{'built' if await shim.build() else 'kept'} {shim.PLUGIN}, and listed it in {shim.enlist()}")
+        await _require_open_to_users()
         _place_conveniences()
     if "node" in roles and _ENROOT_HOOKS.is_dir():
         name = "60-checkpoint-pool.sh"
@@ -77,6 +79,16 @@ async def _place_hooks(scontrol: str) -> None:
     for template in places.shipped("hooks").iterdir():
         if template.is_file():
             place(HOOKS / template.name, filled(template, values), 0o755)
+
+
+async def _require_open_to_users() -> None:
+    try:
+        await commands.run(sys.executable, "-I", "-c", "import checkpoint_pool", user=_NOBODY)
+    except (Failure, OSError):
+        raise Failure(
+            f"users cannot run {sys.executable} or import this package from it: "
+            "install it where everyone can read it, such as a virtual environment in /opt"
+        ) from None
 
 
 def _place_conveniences() -> None:

@@ -48,5 +48,6 @@ def enlist() -> Path:
     entry = f"optional {PLUGIN}".encode()
     present = plugstack.read_bytes() if plugstack.exists() else b""
     if entry not in present.splitlines():
-        place(plugstack, present + (b"\n" if present and not present.endswith(b"\n") else b"") + entry + b"\n")
+        # First, because pyxis enters its container in the same step in which the shim sets the job's variables.
+        place(plugstack, entry + b"\n" + present)
     return plugstack

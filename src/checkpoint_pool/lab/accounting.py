@@ -13,7 +13,10 @@ StorageType=accounting_storage/mysql
 StorageUser=slurm
 """
 # With MariaDB 11.8's client library, slurmdbd dies when it has to make the database itself.
-_DATABASE = "CREATE DATABASE IF NOT EXISTS slurm_acct_db; GRANT ALL ON slurm_acct_db.* TO slurm@localhost IDENTIFIED VIA unix_socket"
+_DATABASE = """
+CREATE DATABASE IF NOT EXISTS slurm_acct_db;
+GRANT ALL ON slurm_acct_db.* TO slurm@localhost IDENTIFIED VIA unix_socket
+"""
 
 
 def set_up(head: Guest) -> None:

@@ -10,7 +10,7 @@ from checkpoint_pool.lab.topology import Host
 
 _ACCELERATION = {
     "kvm": ("-accel", "kvm", "-cpu", "host"),
-    "tcg": ("-accel", "tcg,tb-size=256", "-cpu", "Nehalem"),
+    "tcg": ("-accel", "tcg,tb-size=256", "-cpu", "Nehalem,+rdtscp"),
 }
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet mitigations=off net.ifnames=0 no_timer_check tsc=reliable nowatchdog "

@@ -189,7 +189,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     verify_seconds: float = 0
 
     def ref(self, series: Series) -> str:
-        return self.origin or f"{series.title}@{self.number}"
+        return f"{series.title}@{self.number}"
 
 
 Audience = Literal["story", "job", "owner"]

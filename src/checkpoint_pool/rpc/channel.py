@@ -35,7 +35,7 @@ class Channel:
         try:
             yield
         except (OSError, asyncio.IncompleteReadError) as error:
-            raise Unavailable(f"lost the connection to {self.peer} ({error or 'timed out'})") from None
+            raise Unavailable(f"lost the connection to {self.peer} ({str(error) or 'timed out'})") from None
 
     async def write(self, data: bytes) -> None:
         with self._talking():

@@ -22,6 +22,7 @@ class Bounce(Call[str], frozen=True):
     """A node cannot give a job its volume, or the job turned it down. Gives the cause to show to the job."""
 
     claim: Claim
+    node: str
     cause: str
 
 

@@ -72,12 +72,6 @@ class Fence(OfRun[Series], frozen=True):
     """Since the node was last heard."""
 
 
-class Settle(OfRun[Series], frozen=True):
-    """Waits until a fenced run's last state is kept."""
-
-    limit: ClassVar[float | None] = None
-
-
 class Prepare(OfRun[str], frozen=True):
     """Finds the resume point and verifies it. Gives its REF."""
 
@@ -152,7 +146,9 @@ class Snapshot(OfRun[Checkpoint], frozen=True):
     label: str = ""
 
 
-class Checked(Call[Checkpoint], frozen=True):
+class Checked(Call[None], frozen=True):
+    """Waits for a checkpoint's checksums and format checks, and is refused if it fails them."""
+
     limit: ClassVar[float | None] = None
     series: str
     number: int

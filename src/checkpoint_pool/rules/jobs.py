@@ -7,9 +7,14 @@ from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.model.text import printable
 
-_STAMP = re.compile(r" ?\bcheckpoint-pool=(\S+)")
+_STAMP = re.compile(r" ?(?<!\S)checkpoint-pool=(\S+)")
 _HOLD = re.compile(r" ?\[checkpoint-pool hold: ([^\]]*)\]")
 _CLOCK_SLACK = 2
+
+LONGEST_COMMENT = 1024
+VERIFYING = "the store is verifying the checkpoint to resume from"
+BY_HAND = "then run: scontrol release"
+"""The cause of a hold is all that the controller keeps of it. One with these words is never lifted for the owner."""
 
 Fate = Literal["running", "completing", "requeued", "ended"]
 Requeue = Literal["failure", "continue", "retry"]
@@ -29,19 +34,29 @@ def hold_cause(job: Job) -> str | None:
     return match[1] if match else None
 
 
+def waiting_for(problem: object) -> str:
+    return f"{problem}. The job starts by itself when that changes"
+
+
 def cause_as_written(cause: str) -> str:
     return printable(cause).replace("[", "(").replace("]", ")").replace('"', "'")[:600]
 
 
-def with_hold(comment: str, cause: str | None) -> str:
+def with_hold(comment: str, cause: str | None, longest: int | None = None) -> str:
     """The comment with our cause, or without any. What others wrote in it stays."""
     rest = _HOLD.sub("", comment)
-    return (f"{rest} [checkpoint-pool hold: {cause_as_written(cause)}]" if cause else rest).strip()
+    room = (longest or 1 << 20) - len(f"{rest} [checkpoint-pool hold: ]".encode())
+    fitting = cause_as_written(cause or "").encode()[: max(room, 0)].decode(errors="ignore")
+    return (f"{rest} [checkpoint-pool hold: {fitting}]" if fitting else rest).strip()
 
 
 def held_by_us(job: Job) -> bool:
     """We place holds of the owner's kind, so that an administrator's hold on top of ours shows."""
     return job.held and hold_cause(job) is not None and job.reason != "JobHeldAdmin"
+
+
+def is_ours_to_move(job: Job) -> bool:
+    return not job.held or held_by_us(job)
 
 
 def has_requeue_delay(job: Job, delay: int) -> bool:
@@ -54,10 +69,10 @@ def owns(job: Job, series: Series) -> bool:
     if (job.label, job.uid) != (series.claim.label, series.claim.uid):
         return False
     began = series.run.launched if series.run else series.created
-    if stamp_of(job) is not None:
-        return stamp_of(job) == series.key
+    if stamp_of(job) == series.key or job.submitted <= began + _CLOCK_SLACK:
+        return True
     # A requeue resets the time of submission, and may come before the stamp does.
-    return job.submitted <= began + _CLOCK_SLACK or job.restarts > (series.run.restarts if series.run else 0)
+    return stamp_of(job) is None and job.restarts > (series.run.restarts if series.run else 0)
 
 
 def fate(job: Job | None) -> Fate:
@@ -75,9 +90,11 @@ def reason_to_requeue(series: Series, job: Job, broke: bool) -> Requeue | None:
     if run is None or not (job.batch and job.requeue) or job.restarts != run.restarts:
         return None
     counted = progress.requeued_epoch == run.epoch
-    if job.state in ("FAILED", "NODE_FAIL") and broke:
+    # A run that was never attached, or whose restore was turned down, failed before its script began.
+    if job.state in ("FAILED", "NODE_FAIL") and (broke or run.attached is None):
         return "failure"
-    if job.state == "TIMEOUT" and run.last_checkpoint and progress.continued - counted < options.continues:
+    fruitful = run.last_checkpoint or (run.verdict and run.verdict.kind == "checkpoint")
+    if job.state == "TIMEOUT" and fruitful and progress.continued - counted < options.continues:
         return "continue"
     if job.state in ("FAILED", "OUT_OF_MEMORY") and progress.retried - counted < options.retries:
         return "retry"

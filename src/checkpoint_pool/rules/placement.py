@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from checkpoint_pool.config import Alternate, Contacts, Pool
 from checkpoint_pool.model.probe import Probe
 from checkpoint_pool.model.series import Detour, Series, Terms
-from checkpoint_pool.model.slurm import Job, Node
+from checkpoint_pool.model.slurm import Job, Needs, Node
 
 PROBED_AT_ONCE = 3
 MOST_PROBED = 12
@@ -18,6 +20,12 @@ def home(job: Job, detour: Detour) -> tuple[str, ...]:
     if detour.home and set(job.partitions) <= {*detour.partitions, *detour.home}:
         return detour.home
     return tuple(name for name in job.partitions if name not in detour.partitions) or job.partitions
+
+
+def own_needs(asked: Needs, detour: Detour) -> Needs:
+    """The job's request without what recovery has changed in it."""
+    excluded = tuple(node for node in asked.excluded if node not in detour.excluded)
+    return replace(asked, terms=detour.terms or asked.terms, excluded=excluded)
 
 
 def alternates(series: Series, pool: Pool, own: Sequence[str]) -> list[Alternate]:
@@ -36,7 +44,7 @@ def alternates(series: Series, pool: Pool, own: Sequence[str]) -> list[Alternate
 def terms_on(alternate: Alternate, own: Terms) -> Terms:
     gres = own.gres
     if gres and alternate.gres_type:
-        gres = re.sub(r"\bgpu(?::[A-Za-z][^:,]*)?", lambda _: f"gpu:{alternate.gres_type}", gres)
+        gres = re.sub(r"\bgpu\b(?::(?![0-9]+(?:[,(]|$))[^:,]+)?", lambda _: f"gpu:{alternate.gres_type}", gres)
     minutes = own.minutes
     if alternate.time_limit:
         minutes = min(minutes or alternate.time_limit, -(-alternate.time_limit // 60))

@@ -20,6 +20,7 @@ from checkpoint_pool.rules.applications import NEVER_TRAJECTORIES, Knowledge, is
 from checkpoint_pool.rules.burst import MOST_KINDS, Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
 from checkpoint_pool.rules.logs import Logs
+from checkpoint_pool.rules.rhythm import Rhythm
 
 SETTLE = 5.0
 SETTLE_COMPLETE = 1.0
@@ -66,6 +67,7 @@ class Writes:
         self._burst = self._new_burst()
         self._pauses = 0
         self._logs = Logs()
+        self._rhythm = Rhythm()
         self._trajectory_ended = False
         self._unfinished: dict[bytes, File] = {}
         self._suspects: dict[bytes, _Suspect] = {}
@@ -105,6 +107,17 @@ class Writes:
             self._stir(now)
         else:
             self._add(now, file)
+
+    def unwatched(self, now: float, file: File, troubled: bool) -> None:
+        """The file changed before this watch began. `troubled`: the watch before it knew of a cut write."""
+        self.written(now, file)
+        if troubled:
+            self._suspect(file, "may have been cut short")
+
+    def touched(self, now: float, file: File) -> None:
+        """Only the file's times or mode changed."""
+        if self._marker.names(file.path):
+            self.written(now, file)
 
     def closed(self, now: float, file: File, pid: int, exiting: bool) -> None:
         """`exiting`: the process was gone, or going, by the time that the watcher looked."""
@@ -157,6 +170,7 @@ class Writes:
         if self._knowledge.ignore.covers(path):
             return
         self.anything = True
+        self._rhythm.removed(path)
         # Nothing is reported of the files in a directory that is gone before their events are read.
         for file in filter(None, [self._burst.at(path), *self._burst.below(path)]):
             if not exists(file.id):
@@ -199,6 +213,8 @@ class Writes:
         if self.when == "marker":
             return self._burst.ends_with(self._marker)
         quiet = now - self.last
+        if self._rhythm.is_between_rounds(now, quiet, now - (self.began or now)):
+            return True
         if quiet < SETTLE_COMPLETE:
             return False
         if self._burst.ends_with(self._knowledge.complete):
@@ -296,6 +312,7 @@ class Writes:
 
     def _finish(self, now: float, file: File) -> None:
         self._add(now, file)
+        self._rhythm.finished(now, file.path)
         for trajectory in self._logs.finished(now, file):
             self._forget(trajectory.id)
 

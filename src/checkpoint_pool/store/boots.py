@@ -4,6 +4,7 @@ from pathlib import Path
 
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.lvm import Urgency
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.series import Run, Series
 from checkpoint_pool.store.state import State
 
@@ -22,15 +23,17 @@ async def restore_exports(state: State) -> None:
     """A store that lost power has lost writes that it acknowledged, and no node will send them again."""
     wanted = set()
     for series, run in _live(state):
-        if run.boot not in (state.boot, _CLEAN):
-            series = state.catalogue.change_run(series.key, run.epoch, state="lost")
-            state.catalogue.note(series, "detected", f"{state.name} lost power, so run {run.epoch} cannot go on")
-            continue
-        state.catalogue.change_run(series.key, run.epoch, boot=state.boot)
-        for volume in run.volumes:
-            device = await state.volumes(series).activate(volume.name, Urgency.START)
-            await state.exports.define(volume.name, device, volume.uuid, [volume.node])
-            wanted.add(volume.name)
+        try:
+            if run.boot not in (state.boot, _CLEAN):
+                raise Failure("it lost power")
+            state.catalogue.change_run(series.key, run.epoch, boot=state.boot)
+            for volume in run.volumes:
+                device = await state.volumes(series).activate(volume.name, Urgency.START)
+                await state.exports.define(volume.name, device, volume.uuid, [volume.node])
+                wanted.add(volume.name)
+        except Failure as failure:
+            state.catalogue.change_run(series.key, run.epoch, state="lost")
+            state.catalogue.note(series, "detected", f"{state.name} cannot go on serving run {run.epoch}: {failure}")
     for name in set(state.exports.target.exports()) - wanted:
         await state.exports.withdraw(name)
     await state.exports.publish()

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 VERSION = 1
 MOST_EVENTS = 2000
+_RECURRING = ("expiring", "expired")
 
 log = logging.getLogger(__name__)
 
@@ -252,7 +253,7 @@ class Catalogue:
     ) -> None:
         """A recovery that is tried again and again tells each thing once."""
         query = "SELECT body FROM events WHERE series = ? ORDER BY id DESC LIMIT 40"
-        for earlier in self._records(Event, query, series.key):
+        for earlier in self._records(Event, query, series.key) if kind not in _RECURRING else ():
             if earlier.epoch == series.epoch and earlier.kind == kind and _subject(earlier.probe) == _subject(probe):
                 if _outcome(earlier.text, earlier.probe) == _outcome(text, probe):
                     return

@@ -3,12 +3,14 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from checkpoint_pool.adapters import tasks
-from checkpoint_pool.errors import Failure, Unavailable
+from checkpoint_pool.adapters import disk, tasks
+from checkpoint_pool.adapters.lvm import NoSuchVolume
+from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model import places
 from checkpoint_pool.model.manifest import Manifest
 from checkpoint_pool.model.series import Checkpoint, Series
@@ -18,34 +20,40 @@ from checkpoint_pool.rules.retention import AUTOMATIC
 from checkpoint_pool.store.catalogue import Gone
 from checkpoint_pool.store.state import State
 from checkpoint_pool.trees import checksums, formats
+from checkpoint_pool.trees.unreadable import Unreadable, is_damage
 
 MANIFESTS = places.STATE / "manifests"
+RETRY = 15
+
+T = TypeVar("T")
 
 
-def _write(path: Path, manifest: Manifest) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
-        file.write(manifest.encode())
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(path)
-    directory = os.open(path.parent, os.O_RDONLY)
+class _Damaged(Failure):
+    """The fault lies in the checkpoint itself."""
+
+
+def _write(volume: str, manifest: Manifest) -> None:
     try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+        disk.write_whole(MANIFESTS / volume, manifest.encode())
+    except OSError as error:
+        raise Unavailable(f"the store cannot write to {MANIFESTS}: {error.strerror}") from None
 
 
 class Checks:
     def __init__(self, state: State) -> None:
         self._state, self._catalogue = state, state.catalogue
         self._work: tasks.Shared[Checkpoint] = tasks.Shared()
+        self._started: dict[tuple[str, ...], float] = {}
         self._describing = asyncio.Semaphore(max(2, (os.cpu_count() or 1) // 4))
         self._verifying = asyncio.Semaphore(max(4, (os.cpu_count() or 1) // 2))
 
     def start(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.size is None:
-            self._work.start(("manifest", *checkpoint.volumes), lambda: self._describe(checkpoint))
+        """Makes the manifest in the background. After a failure, that rests for a while."""
+        now, key = time.monotonic(), ("manifest", *checkpoint.volumes)
+        self._started = {volumes: at for volumes, at in self._started.items() if now - at < RETRY}
+        if checkpoint.size is None and checkpoint.volumes not in self._started:
+            self._started[checkpoint.volumes] = now
+            self._work.start(key, lambda: self._describe(checkpoint))
 
     async def described(self, checkpoint: Checkpoint) -> Checkpoint:
         """The record, once it has its manifest and its format checks."""
@@ -74,38 +82,56 @@ class Checks:
             raise Failure(f"checkpoint {checkpoint.number} has no manifest") from None
 
     async def copy_manifest(self, source: Checkpoint, volume: str) -> None:
-        await asyncio.to_thread(_write, MANIFESTS / volume, await self.manifest(source))
+        await asyncio.to_thread(_write, volume, await self.manifest(source))
 
     def forget(self, volume: str) -> None:
         (MANIFESTS / volume).unlink(missing_ok=True)
 
+    async def _examine(self, checkpoint: Checkpoint, work: Callable[[Path], T]) -> T:
+        """Runs `work` on the checkpoint's files. Only `_Damaged` may be held against it."""
+        volumes = self._state.volumes(self._catalogue.series(checkpoint.series))
+        try:
+            async with volumes.opened(checkpoint.volumes[0]) as root:
+                return await tasks.in_thread(work, root)
+        except NoSuchVolume:
+            damage = "its logical volume is gone"
+        except Refused as error:
+            damage = str(error)
+        except Unreadable as error:
+            if not error.is_damage:
+                raise Unavailable(error.phrase) from None
+            damage = error.phrase
+        except OSError as error:
+            if not is_damage(error):
+                raise Unavailable(f"the store cannot mount a checkpoint: {error.strerror}") from None
+            damage = f"its file system does not mount ({error.strerror})"
+        # A pool that has failed as a whole says nothing against one checkpoint.
+        await volumes.usage()
+        raise _Damaged(damage)
+
     async def _describe(self, checkpoint: Checkpoint) -> Checkpoint:
         series = self._catalogue.series(checkpoint.series)
-        volumes = self._state.volumes(series)
+        ignore = Knowledge(self._state.config.applications, series.options.ignore).ignore
         async with self._state.locks((series.key, "manifest")), self._describing:
             checkpoint = self._catalogue.checkpoint(series.key, checkpoint.number)
-            earlier = await self._earlier_manifest(checkpoint)
-            ignore = Knowledge(self._state.config.applications, series.options.ignore).ignore
-            try:
-                async with volumes.opened(checkpoint.volumes[0]) as root:
-                    try:
-                        manifest = await tasks.in_thread(checksums.scan, root, earlier)
-                        cut = await tasks.in_thread(
-                            formats.truncated, root, manifest, lambda path: ignore.covers(os.fsdecode(path))
-                        )
-                    except Failure as failure:
-                        return self.turn_down(checkpoint, str(failure), size=0)
-            except OSError as error:
-                return self.turn_down(checkpoint, f"its file system does not mount ({error.strerror})", size=0)
-            with volumes.lease(checkpoint.volumes[0]):
-                await asyncio.to_thread(_write, MANIFESTS / checkpoint.volumes[0], manifest)
+            with self._state.volumes(series).lease(checkpoint.volumes[0]):
+                earlier = await self._earlier_manifest(checkpoint)
+
+                def read(root: Path) -> tuple[Manifest, str | None]:
+                    manifest = checksums.scan(root, earlier)
+                    return manifest, formats.truncated(root, manifest, lambda path: ignore.covers(os.fsdecode(path)))
+
+                try:
+                    manifest, cut = await self._examine(checkpoint, read)
+                except _Damaged as damage:
+                    return self.turn_down(checkpoint, str(damage), size=0, files=None)
+                await asyncio.to_thread(_write, checkpoint.volumes[0], manifest)
                 changed = await asyncio.to_thread(manifest.changed_bytes, earlier)
         facts = {"size": manifest.size, "files": manifest.files, "changed": changed}
         current = self._catalogue.checkpoint(series.key, checkpoint.number)
         if current.state == "checking" and cut:
             return self.turn_down(checkpoint, cut, never_whole=checkpoint.reason in (*AUTOMATIC, "exit"), **facts)
         state = "good" if current.state == "checking" else current.state
-        self._state.wake()
         return self._catalogue.change_checkpoint(series.key, checkpoint.number, state=state, **facts)
 
     async def _earlier_manifest(self, checkpoint: Checkpoint) -> Manifest | None:
@@ -131,19 +157,19 @@ class Checks:
 
     async def _verify(self, checkpoint: Checkpoint) -> Checkpoint:
         volumes = self._state.volumes(self._catalogue.series(checkpoint.series))
+
+        def read(root: Path) -> None:
+            if damage := checksums.damage(root, manifest):
+                raise Refused(damage)
+
         with volumes.lease(checkpoint.volumes[0]):
             manifest = await self.manifest(checkpoint)
             async with self._verifying:
                 began = time.monotonic()
                 try:
-                    async with volumes.opened(checkpoint.volumes[0]) as root:
-                        damage = await tasks.in_thread(checksums.damage, root, manifest)
-                except OSError as error:
-                    damage = f"its file system does not mount ({error.strerror})"
-        if damage:
-            # A pool that has failed as a whole says nothing against one checkpoint.
-            await volumes.usage()
-            return self.turn_down(checkpoint, damage, verified=None)
+                    await self._examine(checkpoint, read)
+                except _Damaged as damage:
+                    return self.turn_down(checkpoint, str(damage), verified=None)
         return self._catalogue.change_checkpoint(
             checkpoint.series,
             checkpoint.number,

@@ -2,12 +2,13 @@
 
 import time
 
+from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.reports import CheckpointReport, SeriesReport
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.user_calls import Extend, Pin, Remove, Resize, Undelete, Verify
-from checkpoint_pool.rules import admission
+from checkpoint_pool.rules import admission, retention
 from checkpoint_pool.store import lookup
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.reading import checkpoint_report, series_report
@@ -19,21 +20,34 @@ class Editing:
     def __init__(self, state: State, checks: Checks, snapshots: Snapshots) -> None:
         self._state, self._catalogue = state, state.catalogue
         self._checks, self._snapshots = checks, snapshots
+        # One user's requests must not fill the queue in which other users' recoveries wait.
+        self._verifying = tasks.Locks()
 
     async def verify(self, call: Verify) -> CheckpointReport:
         series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
-        checkpoint = await self._checks.verify(checkpoint)
-        if not checkpoint.verified:
-            raise Refused(f"{checkpoint.ref(series)} is damaged: {checkpoint.detail}. Use an older checkpoint")
-        if checkpoint.state == "bad":
-            # What failed was a reading that has now worked, or a check that is made again.
-            again = self._catalogue.change_checkpoint(
-                series.key, checkpoint.number, state="checking", detail="", size=None
-            )
-            checkpoint = await self._checks.described(again)
-            if checkpoint.state != "good":
-                raise Refused(f"{checkpoint.ref(series)} matches its checksums, but {checkpoint.detail}")
+        async with self._verifying(call.uid):
+            # One that could not be read has no checksums yet.
+            if checkpoint.files is not None:
+                checkpoint = await self._checks.verify(checkpoint)
+                if not checkpoint.verified:
+                    raise Refused(f"{checkpoint.ref(series)} is damaged: {checkpoint.detail}. Use an older checkpoint")
+            if checkpoint.state == "bad":
+                with self._catalogue.together():
+                    self._catalogue.change_checkpoint(series.key, checkpoint.number, state="good", detail="")
+                    self._spare(series, [checkpoint])
+                    self._catalogue.change_checkpoint(series.key, checkpoint.number, state="checking")
+            if checkpoint.state == "bad" or checkpoint.files is None:
+                again = self._catalogue.change_checkpoint(series.key, checkpoint.number, size=None)
+                checkpoint = await self._checks.described(again)
+        if checkpoint.state == "bad" or checkpoint.files is None:
+            raise Refused(f"{checkpoint.ref(series)} is no good checkpoint: {checkpoint.detail}")
         return checkpoint_report(series, checkpoint)
+
+    def _spare(self, series: Series, revived: list[Checkpoint]) -> list[str]:
+        """Pins those that have come back only for retention to remove them at once."""
+        surplus = retention.surplus(series, self._catalogue.checkpoints(series.key))
+        numbers = sorted({each.number for each in revived} & {each.number for each in surplus})
+        return [self._catalogue.change_checkpoint(series.key, each, pinned=True).ref(series) for each in numbers]
 
     async def pin(self, call: Pin) -> CheckpointReport:
         series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
@@ -91,11 +105,12 @@ class Editing:
         return f"removed {call.ref}. For {show_time(grace)}, `sckpt undelete {call.ref}` brings it back"
 
     def _delete(self, series: Series, checkpoints: list[Checkpoint], for_good: bool) -> None:
+        now = time.time()
         for each in checkpoints:
             if for_good:
                 self._catalogue.discard(series, each)
             elif not each.deleted:
-                self._catalogue.change_checkpoint(series.key, each.number, deleted=time.time())
+                self._catalogue.change_checkpoint(series.key, each.number, deleted=now)
 
     async def undelete(self, call: Undelete) -> str:
         found = self._catalogue.matching(call.uid, call.ref.series)
@@ -103,7 +118,10 @@ class Editing:
         if call.ref.number is not None:
             returning = [lookup.numbered(self._catalogue, series, call.ref.number, deleted=True)]
         else:
-            returning = self._catalogue.checkpoints(series.key)
+            # What went last, and not what its owner had removed before that.
+            checkpoints = self._catalogue.checkpoints(series.key)
+            last = max((each.deleted or 0 for each in checkpoints), default=0)
+            returning = [each for each in checkpoints if each.deleted == last]
         if series.state != "deleted" and not any(each.deleted for each in returning):
             older = [each for each in found if each.state == "deleted" and each.claim.uid == series.claim.uid]
             advice = f". For the older series of that name, give its job: {older[-1].claim.label}" if older else ""
@@ -114,7 +132,10 @@ class Editing:
         with self._catalogue.together():
             for each in returning:
                 self._catalogue.change_checkpoint(series.key, each.number, deleted=None)
+            pinned = self._spare(series, returning)
             if series.state == "deleted" or (series.state == "ended" and series.expires is None):
                 self._expire_in(series, max(series.options.expire, self._state.volumes(series).pool.undelete))
         self._state.wake()
-        return f"{call.ref} is back"
+        return f"{call.ref} is back" + (
+            f". Pinned, or retention would remove it: {', '.join(pinned)}" if pinned else ""
+        )

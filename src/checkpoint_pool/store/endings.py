@@ -1,18 +1,19 @@
 """The end of a run and of a job: the fence, the last state, and the start of the expiry clock."""
 
 import time
+from contextlib import suppress
 from types import MappingProxyType
 
 from checkpoint_pool.adapters import tasks
-from checkpoint_pool.adapters.lvm import Urgency
-from checkpoint_pool.errors import Failure
+from checkpoint_pool.adapters.lvm import NoSuchVolume
+from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Checkpoint, Run, Series, Verdict
 from checkpoint_pool.model.units import show_time
-from checkpoint_pool.rpc.store_calls import End, Fence, IsLive, Release, Settle
-from checkpoint_pool.store import tags
+from checkpoint_pool.rpc.store_calls import End, Fence, IsLive, Release
 from checkpoint_pool.store.checks import Checks
-from checkpoint_pool.store.state import State, stem
+from checkpoint_pool.store.state import State
 from checkpoint_pool.trees import checksums
+from checkpoint_pool.trees.unreadable import is_damage
 
 _UNSEEN = Verdict("passed-over", "the run ended without a report from its node, so a write may be cut short")
 
@@ -78,42 +79,41 @@ class Endings:
 
     async def _close(self, key: str) -> None:
         series = self._catalogue.series(key)
-        run, volumes = series.run, self._state.volumes(series)
+        run = series.run
         if run is None or run.state != "fenced":
             return None
         await self._withdraw(run)
-        with volumes.lease(run.volumes[0].name):
-            if not (run.attached and await self._has_changed(series, run)):
-                return self._drop_volume(series, run)
+        names = tuple(volume.name for volume in run.volumes)
+        try:
+            changed = run.attached is not None and await self._has_changed(series, run)
             verdict = run.verdict or _UNSEEN
-            number = self._catalogue.next_number(key)
-            with volumes.intend(stem(series, f"c{number}")) as name:
-                last = Checkpoint(
-                    series=key,
-                    number=number,
-                    epoch=run.epoch,
-                    time=run.ended or time.time(),
-                    volumes=(name,),
-                    reason="exit",
-                    state="passed-over" if verdict.kind == "passed-over" else "checking",
-                    detail=verdict.detail,
-                    minor=verdict.kind == "minor",
-                    shape=verdict.shape,
-                )
-                async with volumes.group.turn(Urgency.START):
-                    await volumes.group.snapshot(run.volumes[0].name, name, tags.of_checkpoint(series, last))
-                with self._catalogue.together():
-                    self._catalogue.add(series.pool, last)
-                    if verdict.kind == "checkpoint":
-                        self._catalogue.change_run(key, run.epoch, last_checkpoint=last.time)
-                        self._catalogue.change(key, fruitful_epoch=run.epoch)
-                    self._drop_volume(series, run)
-            self._checks.start(last)
-
-    def _drop_volume(self, series: Series, run: Run) -> None:
+        except OSError as error:
+            if not is_damage(error):
+                raise Unavailable(f"the store cannot mount a volume: {error.strerror}") from None
+            changed, verdict = True, Verdict("passed-over", f"its log cannot be replayed ({error.strerror})")
         with self._catalogue.together():
-            self._catalogue.change_run(series.key, run.epoch, state="closed")
-            self._catalogue.condemn(series.pool, [volume.name for volume in run.volumes])
+            self._catalogue.change_run(key, run.epoch, state="closed")
+            self._state.wake()
+            if not changed:
+                return self._catalogue.condemn(series.pool, names)
+            # The volume itself becomes the last state, since a pool that is full refuses snapshots.
+            last = Checkpoint(
+                series=key,
+                number=self._catalogue.next_number(key),
+                epoch=run.epoch,
+                time=run.ended or time.time(),
+                volumes=names,
+                reason="exit",
+                state="passed-over" if verdict.kind == "passed-over" else "checking",
+                detail=verdict.detail,
+                minor=verdict.kind == "minor",
+                shape=verdict.shape,
+            )
+            self._catalogue.add(series.pool, last)
+            self._catalogue.mark_tagged(key, False)
+            if verdict.kind == "checkpoint":
+                self._catalogue.change_run(key, run.epoch, last_checkpoint=last.time)
+                self._catalogue.change(key, fruitful_epoch=run.epoch)
 
     async def _has_changed(self, series: Series, run: Run) -> bool:
         """Also replays the volume's log. What cannot be compared is kept."""
@@ -121,14 +121,12 @@ class Endings:
         earlier = [each for each in checkpoints if each.epoch == run.epoch or each.number == run.restored]
         try:
             async with self._state.volumes(series).opened(run.volumes[0].name, replay=True) as root:
-                manifest = await self._checks.manifest(earlier[-1]) if earlier else None
-                return await tasks.in_thread(checksums.changed, root, manifest)
-        except (OSError, Failure):
-            return True
-
-    async def settle(self, call: Settle) -> Series:
-        await self.closed(self._catalogue.at_epoch(call.series, call.epoch))
-        return self._catalogue.at_epoch(call.series, call.epoch)
+                with suppress(Failure):
+                    manifest = await self._checks.manifest(earlier[-1]) if earlier else None
+                    return await tasks.in_thread(checksums.changed, root, manifest)
+                return True
+        except NoSuchVolume:
+            return False
 
     async def end(self, call: End) -> None:
         async with self._state.locks(call.series):

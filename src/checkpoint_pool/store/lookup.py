@@ -4,7 +4,7 @@ import difflib
 
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.model.series import SEED, Checkpoint, Series
+from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.checks import Checks
 
@@ -19,13 +19,16 @@ def series_of(catalogue: Catalogue, uid: int, ref: Ref, deleted: bool = False) -
         advice = f"The nearest are {', '.join(nearest)}" if nearest else "You have none yet"
         raise Refused(f"you have no series {ref.series}. {advice}. `sckpt list` shows them all")
     best = max(reversed(found), key=lambda each: (each.claim.uid == uid, each.state != "deleted"))
+    if best.claim.uid != uid and len({each.claim.uid for each in found}) > 1 and not ref.series[0].isdigit():
+        jobs = ", ".join(each.claim.label for each in found)
+        raise Refused(f"several users have a series {ref.series}: name one by its job ({jobs})")
     if best.state == "deleted" and not deleted:
         raise Refused(f"{ref.series} has expired or was removed: `sckpt undelete {ref.series}` brings it back")
     return best
 
 
 def numbered(catalogue: Catalogue, series: Series, number: int, deleted: bool = False) -> Checkpoint:
-    checkpoints = [each for each in catalogue.checkpoints(series.key) if each.number != SEED]
+    checkpoints = catalogue.checkpoints(series.key)
     ref = f"{series.title}@{number}"
     for each in checkpoints:
         if each.number == number and each.deleted and not deleted:

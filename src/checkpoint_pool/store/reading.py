@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure
@@ -26,6 +27,7 @@ from checkpoint_pool.store.state import State
 from checkpoint_pool.trees.sending import send
 
 LONGEST_REQUEST = 64 << 20
+FETCHES_PER_USER = 16
 
 
 def checkpoint_report(series: Series, checkpoint: Checkpoint) -> CheckpointReport:
@@ -72,6 +74,7 @@ class Reading:
     def __init__(self, state: State, checks: Checks, endings: Endings) -> None:
         self._state, self._catalogue = state, state.catalogue
         self._checks, self._endings = checks, endings
+        self._fetching = tasks.Locks(FETCHES_PER_USER)
 
     async def pools(self, call: Pools) -> list[PoolReport]:
         reports = []
@@ -92,13 +95,17 @@ class Reading:
 
     async def list_checkpoints(self, call: ListCheckpoints) -> list[CheckpointReport]:
         series = lookup.series_of(self._catalogue, call.uid, call.ref, call.deleted)
-        await self._endings.closed(series)
+        await self._with_last_state(series)
         return self._listed(series, call.ref.number, call.deleted)
 
     def _listed(self, series: Series, number: int | None, deleted: bool) -> list[CheckpointReport]:
         if number is not None:
             return [checkpoint_report(series, lookup.numbered(self._catalogue, series, number, deleted))]
-        own = [each for each in self._catalogue.checkpoints(series.key) if each.number != SEED]
+        own = [
+            each
+            for each in self._catalogue.checkpoints(series.key)
+            if each.number != SEED or each.pinned or each.state == "bad"
+        ]
         return [checkpoint_report(series, each) for each in own if deleted or not each.deleted]
 
     async def show(self, call: Show) -> Story:
@@ -130,8 +137,16 @@ class Reading:
         )
 
     async def fetch(self, call: Fetch, channel: Channel) -> None:
-        # A job's last state may be its newest checkpoint.
-        await self._endings.closed(lookup.series_of(self._catalogue, call.uid, call.ref))
+        async with self._fetching(call.uid):
+            await self._fetch(call, channel)
+
+    async def _with_last_state(self, series: Series) -> None:
+        """A job's last state may be its newest checkpoint. Trouble with it must not hide the others."""
+        with suppress(Failure):
+            await self._endings.closed(series)
+
+    async def _fetch(self, call: Fetch, channel: Channel) -> None:
+        await self._with_last_state(lookup.series_of(self._catalogue, call.uid, call.ref))
         series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
         volumes = self._state.volumes(series)
         with volumes.lease(checkpoint.volumes[0]):

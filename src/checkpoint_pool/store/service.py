@@ -1,11 +1,12 @@
 """`sckpt store`"""
 
 import asyncio
+from contextlib import suppress
 
 from checkpoint_pool.adapters import mounts, systemd, tasks
 from checkpoint_pool.adapters.nvmet import Target
 from checkpoint_pool.config import Config
-from checkpoint_pool.errors import Refused
+from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model import places
 from checkpoint_pool.model.fabric import host_of
 from checkpoint_pool.rpc import server
@@ -69,6 +70,10 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     )
 
     await boots.restore_exports(state)
+    # A catalogue that was lost is rebuilt before anyone can take it for an empty one.
+    for volumes in state.pools.values():
+        with suppress(Failure):
+            await volumes.usage()
     listener = await server.listen(settings.port, key, routes.answer)
     systemd.ready()
     try:

@@ -73,8 +73,11 @@ class Snapshots:
             with suppress(Gone):
                 await self._checks.described(unchecked[0])
 
-    async def checked(self, call: Checked) -> Checkpoint:
-        return await self._checks.described(self._catalogue.checkpoint(call.series, call.number))
+    async def checked(self, call: Checked) -> None:
+        checkpoint = await self._checks.described(self._catalogue.checkpoint(call.series, call.number))
+        if checkpoint.state != "good":
+            ref = checkpoint.ref(self._catalogue.series(call.series))
+            raise Refused(f"{ref} is no good checkpoint: {checkpoint.detail}")
 
     async def grow(self, call: Grow) -> int:
         series, _ = self._catalogue.live(call.series, call.epoch)
@@ -90,8 +93,7 @@ class Snapshots:
                 raise Refused(f"XFS cannot shrink: give a size of {show_size(series.size)} or more")
             if series.run and series.run.state == "live":
                 name = series.run.volumes[0].name
-                async with volumes.group.turn(Urgency.SAVE):
-                    await volumes.group.extend(name, size)
+                await volumes.group.extend(name, size)
                 await tasks.in_thread(self._state.exports.target.announce_size, name)
             if size > series.size:
                 self._catalogue.note(series, "resized", f"the volume grows to {show_size(size)}")

@@ -16,7 +16,7 @@ from checkpoint_pool.model.probe import Export
 from checkpoint_pool.model.series import SEED, Checkpoint, Claim, Detour, Progress, Run, Series, Volume
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.store_calls import Admit, Attached, Begin, Collect, Grant, Judge, OpenProbe, Prepare
-from checkpoint_pool.rules import admission, resume
+from checkpoint_pool.rules import admission, jobs, resume
 from checkpoint_pool.store import lookup, tags
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.endings import Endings
@@ -33,7 +33,7 @@ async def _briefly(work: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(work, PATIENCE)
     except TimeoutError:
-        raise Verifying("the store is verifying the checkpoint to resume from") from None
+        raise Verifying(jobs.VERIFYING) from None
 
 
 class Starts:
@@ -156,14 +156,12 @@ class Starts:
                 launched=call.launched,
                 boot=self._state.boot,
                 restored=point.number if point else None,
-                restored_ref=point.ref(series) if point else "",
+                restored_ref=point.origin or point.ref(series) if point else "",
                 restored_time=point.time if point else 0,
             )
             async with self._checks.origin(series, point) as origin:
                 await volumes.clone(origin, name, tags.of_run(series, run))
-            if volumes.group.size(name) < size:
-                async with volumes.group.turn(Urgency.START):
-                    await volumes.group.extend(name, size)
+            await volumes.group.extend(name, size)
             with self._catalogue.together():
                 self._catalogue.own(series.pool, [name])
                 series = self._catalogue.change(

@@ -7,15 +7,17 @@ from contextlib import contextmanager
 
 from checkpoint_pool.adapters.lvm import Urgency
 from checkpoint_pool.errors import Failure
-from checkpoint_pool.model.series import SEED, Series
+from checkpoint_pool.model.series import SEED, Checkpoint, Series
 from checkpoint_pool.model.units import HOUR, show_time
 from checkpoint_pool.rules import retention
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.endings import Endings
 from checkpoint_pool.store.state import State
+from checkpoint_pool.store.volumes import Volumes
 
 PERIOD = 5
+RETAGGED_AT_ONCE = 20
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,6 @@ class Sweep:
     def __init__(self, state: State, checks: Checks, endings: Endings) -> None:
         self._state, self._catalogue = state, state.catalogue
         self._checks, self._endings = checks, endings
-        self._ready: set[str] = set()
         self._complaints: dict[str, str] = {}
         self._next_round = 0.0
         self._next_review = 0.0
@@ -47,8 +48,10 @@ class Sweep:
             self._next_review = time.monotonic() + HOUR
             self._catalogue.review_deleted()
         for series in self._catalogue.due(now):
-            with self._going_on(series.key), self._catalogue.together():
-                self._age(series, now)
+            # A job that is just taking the series over holds its lock.
+            if series.key not in self._state.locks:
+                with self._going_on(series.key), self._catalogue.together():
+                    self._age(series, now)
         for series in self._catalogue.untidy():
             with self._going_on(series.key), self._catalogue.together():
                 self._retain(series, now)
@@ -58,30 +61,29 @@ class Sweep:
         if time.monotonic() >= self._next_round:
             self._next_round = time.monotonic() + PERIOD
             await self._round()
+        ready = {name: volumes for name, volumes in self._state.pools.items() if volumes.ready}
         for pool, volume in self._catalogue.garbage():
-            if pool in self._ready and not self._state.pool(pool).is_leased(volume):
+            # Since the list was read, a run may have come to own the volume.
+            if pool in ready and ready[pool].is_unwanted(volume):
                 with self._going_on(volume):
                     await self._state.exports.withdraw(volume)
-                    if await self._state.pool(pool).remove(volume):
+                    if await ready[pool].remove(volume):
                         self._checks.forget(volume)
                         self._catalogue.own(pool, [volume])
-        for series in self._catalogue.mistagged():
-            with self._going_on(f"tags of {series.key}"):
-                await self._retag(series)
-        for name in self._ready:
+        for name, volumes in ready.items():
+            with self._going_on(f"tags in {name}"):
+                await self._retag(volumes)
             with self._going_on(f"idle volumes of {name}"):
-                await self._state.pool(name).deactivate_idle()
+                await volumes.deactivate_idle()
         return PERIOD
 
     async def _round(self) -> None:
         for name, volumes in self._state.pools.items():
             with self._going_on(f"pool {name}"):
-                if name not in self._ready:
+                if not volumes.ready:
                     await volumes.usage()
-                    self._ready.add(name)
-                    async with volumes.blank(volumes.pool.size):
-                        pass
-                volumes.retire_blanks()
+                async with volumes.blank(volumes.pool.size):
+                    volumes.retire_blanks()
         await self._state.exports.publish([])
         for series in self._catalogue.active():
             if series.run and series.run.state == "fenced":
@@ -120,7 +122,8 @@ class Sweep:
         checkpoints = self._catalogue.checkpoints(series.key)
         grace = self._state.volumes(series).pool.undelete
         purged = [each for each in checkpoints if each.deleted and now - each.deleted >= grace]
-        doomed = retention.surplus(series, checkpoints) + purged
+        surplus = retention.surplus(series, checkpoints) + purged
+        doomed = [each for each in surplus if not any(map(self._state.volumes(series).is_leased, each.volumes))]
         for each in doomed:
             self._catalogue.discard(series, each)
         if doomed:
@@ -128,20 +131,24 @@ class Sweep:
         unchecked = [each for each in checkpoints if each.size is None and each not in doomed]
         for each in unchecked:
             self._checks.start(each)
-        if not unchecked:
+        if not unchecked and doomed == surplus:
             self._catalogue.mark_tidy(series.key)
 
-    async def _retag(self, series: Series) -> None:
-        group = self._state.volumes(series).group
-        actual = {each.name: each.tags for each in await group.volumes()}
-        wanted = self._wanted_tags(series)
-        for volume in wanted.keys() & actual.keys():
-            has = set(filter(tags.is_changeable, actual[volume]))
-            if has != wanted[volume]:
-                async with group.turn(Urgency.BACKGROUND):
-                    await group.retag(volume, wanted[volume] - has, has - wanted[volume])
-        self._catalogue.mark_tagged(series.key, wanted == self._wanted_tags(series))
+    async def _retag(self, volumes: Volumes) -> None:
+        behind = [series for series in self._catalogue.mistagged() if series.pool == volumes.name][:RETAGGED_AT_ONCE]
+        actual = await volumes.listing(Urgency.BACKGROUND) if behind else {}
+        for series in behind:
+            with self._going_on(f"tags of {series.key}"):
+                checkpoints = self._catalogue.checkpoints(series.key)
+                for checkpoint in checkpoints:
+                    for volume in (actual[name] for name in checkpoint.volumes if name in actual):
+                        wanted = tags.updated(volume.tags, series, checkpoint)
+                        if wanted != volume.tags or volume.writable:
+                            async with volumes.group.turn(Urgency.BACKGROUND):
+                                await volumes.group.retag(volume, wanted)
+                if _tagged(checkpoints) == _tagged(self._catalogue.checkpoints(series.key)):
+                    self._catalogue.mark_tagged(series.key, True)
 
-    def _wanted_tags(self, series: Series) -> dict[str, set[str]]:
-        checkpoints = self._catalogue.checkpoints(series.key)
-        return {volume: tags.changeable(each) for each in checkpoints for volume in each.volumes}
+
+def _tagged(checkpoints: list[Checkpoint]) -> dict[int, set[str]]:
+    return {each.number: tags.changeable(each) for each in checkpoints}

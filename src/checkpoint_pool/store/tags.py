@@ -44,8 +44,12 @@ def changeable(checkpoint: Checkpoint) -> set[str]:
     return {f"{PREFIX}state={state}", *(f"{PREFIX}{name}=1" for name, value in flags.items() if value)}
 
 
-def is_changeable(tag: str) -> bool:
-    return tag.startswith(tuple(f"{PREFIX}{name}=" for name in ("state", "pinned", "minor", "deleted")))
+def updated(present: frozenset[str], series: Series, checkpoint: Checkpoint) -> frozenset[str]:
+    """What a checkpoint's volume should be tagged. A run's last state still has the tags of the run."""
+    if f"{PREFIX}number={checkpoint.number}" in present:
+        stale = tuple(f"{PREFIX}{name}=" for name in ("state", "pinned", "minor", "deleted"))
+        return frozenset(tag for tag in present if not tag.startswith(stale)) | changeable(checkpoint)
+    return frozenset(tag for tag in present if not tag.startswith(PREFIX)) | of_checkpoint(series, checkpoint)
 
 
 def rebuild(
@@ -92,6 +96,8 @@ def rebuild(
             numbered=max((each.number for each in checkpoints), default=0),
             fruitful_epoch=run.epoch,
         )
+        if "number" in fields and all(each.deleted for each in checkpoints):
+            series = replace(series, state="deleted", ended=now, expires=now + pool.undelete)
         rebuilt.append((series, checkpoints))
     return rebuilt
 

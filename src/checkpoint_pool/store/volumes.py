@@ -10,7 +10,7 @@ from pathlib import Path
 
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.commands import CommandFailed
-from checkpoint_pool.adapters.lvm import THIN_POOL, Group, Urgency, Usage
+from checkpoint_pool.adapters.lvm import THIN_POOL, Group, LogicalVolume, NoSuchVolume, Urgency, Usage
 from checkpoint_pool.config import Pool
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model import places
@@ -23,6 +23,7 @@ class Volumes:
     def __init__(self, name: str, pool: Pool, catalogue: Catalogue, wake: Callable[[], None]) -> None:
         self.name, self.pool = name, pool
         self.group = Group(name)
+        self.ready = False
         self._catalogue, self._wake = catalogue, wake
         self._leases: Counter[str] = Counter()
         self._readers: Counter[str] = Counter()
@@ -39,26 +40,36 @@ class Volumes:
                 async with self.group.turn(Urgency.START):
                     await self.group.activate(THIN_POOL)
                 usage = await self.group.usage()
-        except CommandFailed as failure:
+        except (CommandFailed, NoSuchVolume) as failure:
             raise Unavailable(
-                f"the store has no thin pool for {self.name} ({failure.said}). "
+                f"the store has no thin pool for {self.name} ({failure}). "
                 f"An administrator makes one with `sckpt pool create {self.name} DEVICE`"
             ) from None
         async with self._locks("adoption"):
-            if self.name not in self._catalogue.facts("pool/"):
-                await self._adopt()
+            if not self.ready:
+                await self._take_stock()
+                self.ready = True
         return usage
 
-    async def _adopt(self) -> None:
-        found = await self.group.volumes()
+    async def listing(self, urgency: Urgency) -> dict[str, LogicalVolume]:
+        """In a turn, since `lvs` holds a lock for which a frozen job would wait."""
+        async with self.group.turn(urgency):
+            return {each.name: each for each in await self.group.volumes()}
+
+    async def _take_stock(self) -> None:
+        found = await self.listing(Urgency.START)
         with self._catalogue.together():
-            for series, checkpoints in tags.rebuild(self.name, self.pool, found, time.time()):
+            for size, value in self._blanks().items():
+                if value.partition(" ")[0] not in found:
+                    self._catalogue.set_fact(f"blank/{self.name}/{size}", None)
+            if self.name in self._catalogue.facts("pool/"):
+                return
+            self._catalogue.condemn(self.name, [name for name in found if name.startswith(("blank-", "probe-"))])
+            for series, checkpoints in tags.rebuild(self.name, self.pool, found.values(), time.time()):
                 self._catalogue.put(series)
                 for checkpoint in checkpoints:
                     self._catalogue.add(self.name, checkpoint)
                 self._catalogue.note(series, "rebuilt", "the store rebuilt this record from the volumes' tags")
-            scratch = [each.name for each in found if each.name.startswith(("blank-", "probe-"))]
-            self._catalogue.condemn(self.name, scratch)
             self._catalogue.set_fact(f"pool/{self.name}", "adopted")
 
     @contextmanager
@@ -161,13 +172,14 @@ class Volumes:
 
     async def remove(self, volume: str) -> bool:
         """Removes a volume that is garbage, unless it is leased."""
-        if self._leases[volume]:
-            return False
         async with self.group.turn(Urgency.BACKGROUND):
-            if self._leases[volume] or not self._catalogue.is_garbage(self.name, volume):
+            if not self.is_unwanted(volume):
                 return False
             await self.group.remove(volume)
         return True
+
+    def is_unwanted(self, volume: str) -> bool:
+        return not self.is_leased(volume) and self._catalogue.is_garbage(self.name, volume)
 
     def is_leased(self, volume: str) -> bool:
         return bool(self._leases[volume])

@@ -55,6 +55,8 @@ def damage(root: Path, manifest: Manifest) -> str | None:
         with open_checkpoint(root) as tree, Hasher() as hasher:
             return _first_difference(tree, hasher, manifest)
     except Unreadable as error:
+        if not error.is_damage:
+            raise
         return error.phrase
     except Refused as error:
         return str(error)
