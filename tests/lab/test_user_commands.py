@@ -97,7 +97,7 @@ class TestAcrossJobs:
         assert f"count 1 from [{name}@1]" in two.output
         assert one.output.split()[-1] == two.output.split()[-1]
         assert shared_cluster.read(name, "count") == "2\n"
-        assert two.field("Comment") == "(null)"
+        assert two.field("Comment") == ""
 
     def test_a_sweep_clones_its_source_and_a_requeue_resumes_its_own_progress(self, shared_cluster):
         source = shared_cluster.submit("head -c 32M /dev/urandom > weights; echo 10 > count")
