@@ -1,4 +1,4 @@
-"""`make bench`: recovery and the watcher, each beside its baseline, in one lab run."""
+"""`make bench`: each figure beside its baseline, in one lab run. `watching` or `commands` runs that part alone."""
 
 import json
 import sys
@@ -78,6 +78,35 @@ def watching(cluster, rounds=15):
     return ratios
 
 
+def timed(cluster, host, commands, rounds=9, user="user1"):
+    """Each command's median seconds, as timed inside the guest. The commands take turns."""
+    clock = "began=$EPOCHREALTIME; {{ {}; }} >/dev/null 2>&1 || exit; echo $began $EPOCHREALTIME"
+    lines = cluster.sh(host, "\n".join(map(clock.format, commands * rounds)), user).splitlines()
+    seconds = [float(ended) - float(began) for began, ended in map(str.split, lines)]
+    return [median(seconds[index :: len(commands)]) for index in range(len(commands))]
+
+
+def report_commands(cluster):
+    job = cluster.submit("head -c 64M /dev/urandom > model; sckpt save --wait; echo $PWD; await go", "--nodelist=n1")
+    job.says("/run/checkpoint-pool/")
+    directory, hooks = job.output.split()[-1], "/usr/local/lib/checkpoint-pool/hooks"
+    origin = cluster.sh("store1", f"cd /dev; ls sckpt-fast/job{job.id}-run1-*").strip()
+    lvm, _ = timed(cluster, "store1", [f"lvcreate -s -n by-hand {origin}", "lvremove -y sckpt-fast/by-hand"], user=None)
+    idle = "while pgrep -x lvm; do :; done"
+    saving = f"date > {directory}/step; CHECKPOINT_DIR={directory} sckpt save"
+    saves = []
+    for _ in range(9):
+        until(lambda: job.checkpoints() and cluster.run("store1", idle).returncode == 0, "the store to be idle")
+        saves += timed(cluster, "n1", [saving], rounds=1)
+    print(f"`sckpt save`: {median(saves):.2f} s. `lvcreate -s` alone, on the store: {lvm:.2f} s")
+    python, prolog = timed(cluster, "n1", ["python3 -IS -c pass", f"{hooks}/prolog"], rounds=31)
+    print(f"Prolog for a job with no pool: {prolog / python:.2f} times `python3 -IS -c pass` ({python:.3f} s)")
+    floor, listing = timed(cluster, "head", ["python3 -c 'import click, rich.console'", f"sckpt list {job.id}"])
+    print(f"`sckpt list`: {listing / floor:.2f} times starting Python with click and rich ({floor:.2f} s)")
+    job.go()
+    job.ends()
+
+
 def recovery(cluster):
     with ThreadPoolExecutor() as threads:
         # Slurm's own timers run out while the rest is measured.
@@ -85,6 +114,7 @@ def recovery(cluster):
         ours = [with_pool(cluster) for _ in range(5)]
         print(f"Power cut to resumed script with a pool, seconds: {spread(ours)}")
         report_watching(cluster)
+        report_commands(cluster)
         print(f"Plain Slurm, default timers: {plain.result():.0f} s, {plain.result() / median(ours):.1f} times as long")
     cluster.lab.boot("n2")
     cluster.restart_slurm(["SlurmdTimeout=30"])
@@ -102,6 +132,6 @@ if __name__ == "__main__":
     lab.up()
     cluster = Cluster(lab)
     try:
-        (report_watching if sys.argv[1:] == ["watching"] else recovery)(cluster)
+        {"": recovery, "watching": report_watching, "commands": report_commands}["".join(sys.argv[1:])](cluster)
     finally:
         cluster.reset()

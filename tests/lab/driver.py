@@ -207,8 +207,8 @@ class Cluster:
 
     def restart_slurm(self, lines):
         """For settings that `scontrol reconfigure` does not take. They last until the test ends."""
+        self._restarted = True
         self.lab.configure_slurm(lines, restart=True)
-        self._restarted = bool(lines)
 
     def mail(self):
         return self.sh("head", "cat /var/log/lab-mail.log")

@@ -83,17 +83,33 @@ def test_prologs_own_check_moves_the_job_on_and_leaves_the_node_in_service(clust
     assert cluster.node_states()["n1"] in ("idle", "completing")
 
 
+def test_a_node_whose_plugin_is_stale_gets_no_job_with_a_pool(cluster):
+    stamp = "/usr/local/lib/checkpoint-pool/checkpoint_pool.slurm"
+    cluster.sh("n1", f"mv {stamp} {stamp}.kept; printf 23.02 > {stamp}")
+    try:
+        assert "not built for Slurm 24.11" in cluster.refusal("srun --checkpoint-pool=fast --nodelist=n1 true")
+    finally:
+        cluster.sh("n1", f"mv {stamp}.kept {stamp}")
+
+
 def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):
     cluster.run("head", "sacctmgr -i add qos rescue; sacctmgr -i modify user user1 set qos+=rescue defaultqos=normal")
     cluster.lab.configure_slurm(
         [
             "PartitionName=private Nodes=n3 AllowGroups=user2",
+            "PartitionName=paid Nodes=n3 DenyAccounts=research",
             "PartitionName=short Nodes=n3 MaxTime=5",
             "PartitionName=rescue Nodes=n4 AllowQos=rescue MaxTime=30",
         ]
     )
     rescue = {"partition": "rescue", "qos": "rescue", "time_limit": "30m"}
-    cluster.configure(["head"], pool={"alternates": {"main": ["private", "short", rescue]}, "priority_boost": 50})
+    cluster.configure(
+        ["head"], pool={"alternates": {"main": ["private", "paid", "short", rescue]}, "priority_boost": 50}
+    )
+    warned = cluster.run(
+        "head", "sbatch -H -t 60 --checkpoint-pool=fast --checkpoint-partitions=private,short --wrap true", "user1"
+    )
+    assert b"no alternate partition could take this job" in warned.stderr
     script = RESUMING.replace(
         "exit;", "squeue -h -j $SLURM_JOB_ID -o '%P %q %l %y'; await again-$SLURM_RESTART_COUNT; exit;"
     )
@@ -105,8 +121,9 @@ def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):
     fail_n1(cluster)
 
     job.says("rescue rescue 30:00 -50")
-    assert "private is skipped: User's group not permitted" in decisions(job)
-    assert "short is skipped: Requested time limit is invalid" in decisions(job)
+    assert "private is skipped: the job's group may not use it" in decisions(job)
+    assert "paid is skipped: the job's account may not use it" in decisions(job)
+    assert "short is skipped: the job's time limit is too long" in decisions(job)
     assert (homebound.state, homebound.field("Partition")) == ("PENDING", "main")
     cluster.lab.boot("n1")
     cluster.sh("head", "scontrol update NodeName=n4 State=DOWN Reason=test")
@@ -153,11 +170,17 @@ def test_recovery_outlasts_the_controller_and_slurmctld(cluster, lab):
 
 
 def test_recovery_on_a_cluster_without_accounting(cluster):
-    cluster.restart_slurm(["AccountingStorageType=accounting_storage/none", "AccountingStorageEnforce=none"])
-    jobs = [start_on_n1(cluster) for _ in range(2)]
-    fail_n1(cluster)
-    for job in jobs:
-        job.says("found 1 on n", seconds=90)
+    settings = "/etc/slurm/slurm.conf"
+    cluster.sh("head", f"sed -i.kept /^AccountingStorage/d {settings}; systemctl restart slurmctld")
+    try:
+        cluster.lab.boot("head")
+        jobs = [start_on_n1(cluster) for _ in range(2)]
+        fail_n1(cluster)
+        for job in jobs:
+            job.says("found 1 on n", seconds=90)
+            job.ends()
+    finally:
+        cluster.sh("head", f"mv {settings}.kept {settings}; systemctl restart slurmctld")
 
 
 class TestEveryRequeue:

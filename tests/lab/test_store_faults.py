@@ -35,6 +35,7 @@ def test_with_the_store_down_save_fails_and_new_jobs_wait(cluster):
     assert waiting.field("Requeue") == "0"
 
 
+@pytest.mark.story
 def test_after_a_stores_power_cut_jobs_resume_from_their_checkpoints(cluster, lab):
     report = 'first || { echo "found $(cat state)"; exit; }; echo 1 > state; sckpt save; echo ready; await go\n'
     patient = cluster.submit(report + "echo 2 > state; sckpt save || echo 'save failed'; await never")

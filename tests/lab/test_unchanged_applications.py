@@ -146,7 +146,7 @@ class TestModes:
             ),
             "request": submit("echo 1 > state; await go; sckpt save", "--checkpoint-when=request"),
             "ignore": submit(
-                "echo 1 > state; until [ -e ~/stop-$SLURM_JOB_ID ]; do date > summary.json; read -t 1 -u 9; done",
+                "echo 1 > state; until [ -e ~/stop-$SLURM_JOB_ID ]; do date > summary.json; sleep 1; done",
                 "--checkpoint-ignore=summary.json",
             ),
             "idle": submit("echo 1 > state; await go; cat state; exec 7<> state; exec 7>&-"),
@@ -251,7 +251,7 @@ def test_a_volume_grows_before_it_fills_unless_its_size_is_fixed(cluster):
     cluster.configure(["head", "n1"], pool={"size": "512M"})
     gigabytes = "df -BG --output=size . | tail -1 | tr -d ' G'"
     growing = cluster.submit(
-        """set -e; for step in 1 2 3; do
+        """set -e; for step in 1 2 3 4; do
             until [ $(df -BM --output=avail . | tail -1 | tr -d ' M') -gt 300 ]; do sleep 1; done; fallocate -l 300M $step
         done""",
         "--nodelist=n1",

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from checkpoint_pool.config import Alternate, Contacts, FastDetection, Pool
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.model import sbatch
 from checkpoint_pool.model.options import Keep, Options, Signal
 from checkpoint_pool.model.probe import Probe, Stage
 from checkpoint_pool.model.reports import Recovery, Summary
 from checkpoint_pool.model.series import Checkpoint, Claim, Detour, Event, Progress, Run, Series, Terms, Volume
 from checkpoint_pool.model.slurm import Job, Node
 from checkpoint_pool.model.units import DAY, HOUR, TIB
-from checkpoint_pool.rules import detection, jobs, placement, resume, retention, story
+from checkpoint_pool.rules import access, detection, jobs, placement, resume, retention, story
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -405,3 +406,29 @@ def test_the_summary():
     )
     empty = story.summary([], [], [], now=0)
     assert (empty.useful_share, empty.suggested_interval) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("partition", "why"),
+    [
+        ({"AllowGroups": "ALL", "AllowAccounts": "ALL", "AllowQos": "ALL", "State": "UP"}, None),
+        ({"State": "DOWN"}, "the partition is DOWN"),
+        ({"AllowGroups": "staff,Physics"}, None),
+        ({"AllowGroups": "staff"}, "the job's group may not use it"),
+        ({"AllowAccounts": "science"}, None),
+        ({"AllowAccounts": "arts"}, "the job's account may not use it"),
+        ({"DenyAccounts": "science"}, "the job's account may not use it"),
+        ({"AllowQos": "normal", "DenyQos": "normal"}, None),
+        ({"DenyQos": "normal"}, "the job's QOS may not use it"),
+    ],
+)
+def test_who_may_use_a_partition(partition, why):
+    assert access.why_closed(partition, ["physics"], ["lasers", "science"], ["normal"]) == why
+
+
+def test_an_option_is_found_on_the_command_line_or_in_the_script():
+    script = "#!/bin/sh\n#SBATCH --time-min=5 -t 1-00:00 # -t 9\n#SBATCH --qos=low\nls -A x\n"
+    assert sbatch.option(["job.sh"], script, "time", "t") == "1-00:00"
+    assert sbatch.option(["-t30", "job.sh"], script, "time", "t") == "30"
+    assert sbatch.option(["--qos", "high"], script, "qos", "q") == "high"
+    assert sbatch.option(["job.sh"], script, "account", "A") is None

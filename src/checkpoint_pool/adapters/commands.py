@@ -1,6 +1,7 @@
 """Runs outside programs, never through a shell."""
 
 import asyncio
+import grp
 import os
 import pwd
 import shutil
@@ -39,6 +40,18 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def _groups(user: User) -> list[int]:
+    return os.getgrouplist(user_name(user.uid), user.gid)
+
+
+def group_names(user: User) -> list[str]:
+    names = []
+    for gid in _groups(user):
+        with suppress(KeyError):
+            names.append(grp.getgrgid(gid).gr_name)
+    return names
+
+
 async def run(
     *words: str,
     limit: float | None = 60,
@@ -53,7 +66,7 @@ async def run(
         environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
     identity: dict[str, Any] = {}
     if user:
-        groups = await asyncio.to_thread(lambda: os.getgrouplist(user_name(user.uid), user.gid))
+        groups = await asyncio.to_thread(_groups, user)
         identity = {"user": user.uid, "group": user.gid, "extra_groups": groups}
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(

@@ -4,17 +4,18 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tenacity import retry, retry_if_exception_message, stop_after_attempt
 
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.adapters.commands import CommandFailed, User
 from checkpoint_pool.errors import Refused, Unavailable
-from checkpoint_pool.model import hostlist
+from checkpoint_pool.model import hostlist, sbatch
 from checkpoint_pool.model.series import Terms
 from checkpoint_pool.model.slurm import Job, Needs, Node
 from checkpoint_pool.model.units import parse_time
+from checkpoint_pool.rules import access
 
 _VARIABLES = {"SLURM_TIME_FORMAT": "%s"}
 _NOTHING = ("", "(null)", "N/A", "*", "n/a")
@@ -126,7 +127,7 @@ class Slurm:
                 qos=row["QOS"] or None,
                 gres=re.sub(r"\bgres[:/]", "", row["tres-per-node"]) or None,
                 constraint=row["Feature"] or None,
-                minutes=-(-parse_time(limit) // 60) if limit[:1].isdigit() else None,
+                minutes=-(-parse_time(limit) // 60) if limit[:1].isdigit() else 0 if limit == "UNLIMITED" else None,
                 reservation=row["Reservation"] or None,
             ),
             excluded=hostlist.expand(excluded.strip().replace("(null)", "")),
@@ -152,33 +153,58 @@ class Slurm:
     async def partitions(self) -> list[str]:
         return (await _run("sinfo", "--noheader", "--all", "--format=%R", limit=10)).split()
 
-    async def would_start(self, user: User, partitions: Iterable[str], needs: Needs) -> int:
+    async def would_start(self, user: User, partitions: Sequence[str], needs: Needs) -> int:
         """Asks, as the owner, when such a job would start. Refused with Slurm's reason if it never would."""
         terms = needs.terms
+        minutes = "UNLIMITED" if terms.minutes == 0 else terms.minutes
         optional = {
             "qos": terms.qos,
             "gres": terms.gres,
             "constraint": terms.constraint,
-            "time": terms.minutes,
+            "time": minutes,
             "reservation": terms.reservation,
             "exclude": ",".join(needs.excluded),
         }
         options = [f"--{name}={value}" for name, value in optional.items() if value]
-        return await self.test_submission(user, ",".join(partitions), [*needs.arguments, *options, "--wrap=true"], "/")
+        return await self.test_submission(user, partitions, [*needs.arguments, *options, "--wrap=true"], "/")
 
-    async def test_submission(self, user: User, partition: str, arguments: Sequence[str], directory: str) -> int:
+    async def test_submission(
+        self, user: User, partitions: Sequence[str], arguments: Sequence[str], directory: str, script: str = ""
+    ) -> int:
+        """`script` is the start of the one that `arguments` name."""
+        account, qos, limit = (
+            sbatch.option(arguments, script, *names) for names in (("account", "A"), ("qos", "q"), ("time", "t"))
+        )
+        if len(partitions) == 1 and (why := await self._why_closed(partitions[0], user, account, qos)):
+            raise Refused(why)
+        # --time is held against a partition's limit only with EnforcePartLimits, but --time-min always is.
+        at_least = [f"--time-min={limit}"] if limit else []
         try:
             said = await commands.run(
-                *("env", "--chdir", directory, commands.find("sbatch"), "--test-only", *arguments),
+                *("env", "--chdir", directory, commands.find("sbatch"), "--test-only", *at_least, *arguments),
                 user=user,
-                variables=_VARIABLES | {"SBATCH_PARTITION": partition},
+                variables=_VARIABLES | {"SBATCH_PARTITION": ",".join(partitions)},
                 limit=15,
                 errors_too=True,
             )
         except CommandFailed as failure:
             kind = Unavailable if re.search(r"Unable to contact|timed out", failure.said) else Refused
-            raise kind(failure.said.rpartition("allocation failure: ")[2]) from None
+            reason = failure.said.rpartition("allocation failure: ")[2]
+            raise kind("the job's time limit is too long for it" if "time-min" in reason else reason) from None
         return int(start[1]) if (start := re.search(r" to start at ([0-9]+)", said)) else 0
+
+    async def _why_closed(self, partition: str, user: User, account: str | None, qos: str | None) -> str | None:
+        listing = await _run("scontrol", "--all", "--oneliner", "show", "partition")
+        for line in listing.splitlines():
+            settings = dict(re.findall(r"(\w+)=(\S*)", line))
+            if settings.get("PartitionName") == partition:
+                accounts = [account] if account else []
+                if account and (settings.get("AllowAccounts", "ALL") != "ALL" or "DenyAccounts" in settings):
+                    tree = await _run("scontrol", "show", "assoc_mgr", f"accounts={account}", "flags=assoc")
+                    accounts += "".join(re.findall(r"Lineage=(\S*)", tree)[:1]).strip("/").split("/")
+                groups = await asyncio.to_thread(commands.group_names, user) if user.uid else []
+                return access.why_closed(settings, groups, list(filter(None, accounts)), [qos] if qos else [])
+        return "there is no such partition"
 
     # On a cluster without accounting, slurmctld answers a change of partition with whatever `errno` its
     # thread happens to hold.

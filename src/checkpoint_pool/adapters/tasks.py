@@ -30,7 +30,10 @@ def in_thread(function: Callable[..., T], *arguments: object) -> asyncio.Future[
             future.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    return asyncio.wrap_future(future)
+    result = asyncio.wrap_future(future)
+    # When it fails after its caller has given up, that is no news.
+    result.add_done_callback(lambda _: result.cancelled() or result.exception())
+    return result
 
 
 def spawn(work: Coroutine[Any, Any, T], what: str) -> asyncio.Task[T]:

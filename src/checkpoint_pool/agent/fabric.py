@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from checkpoint_pool.adapters import mounts, nvme, tasks
+from checkpoint_pool.adapters import mounts, nvme, plugin, tasks
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model import places
@@ -102,6 +102,7 @@ class Fabric:
     async def _resolve(self, store: str) -> None:
         if store not in self._config.stores:
             raise Failure(f"the node's {places.CONFIG} has no such store")
+        await plugin.require_current()
         await nvme.load()
         addresses = self._config.stores[store].fabrics.values()
         for address in addresses:
@@ -131,6 +132,10 @@ class Fabric:
         await asyncio.gather(*(tasks.in_thread(nvme.disconnect, each) for each in nvme.connections(export)))
         if then_unmount:
             await tasks.in_thread(mounts.unmount, then_unmount)
+
+
+def own_addresses(export: str) -> tuple[str, ...]:
+    return tuple(sorted(each.source for each in nvme.connections(export) if each.source))
 
 
 def is_reachable(export: str) -> bool:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from checkpoint_pool.adapters import mounts, nvme, tasks
+from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.agent import record as records
 from checkpoint_pool.agent.fabric import Fabric, is_reachable
@@ -22,7 +22,7 @@ from checkpoint_pool.rpc.agent_calls import Epilog, Prolog, Save, Verified
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.controller_calls import Bounce
-from checkpoint_pool.rpc.store_calls import Attached, Checked, Collect, Grant, Judge, Note
+from checkpoint_pool.rpc.store_calls import Checked, Collect, Grant, Judge, Note
 from checkpoint_pool.rules import placement
 
 LONGEST_LABEL = 200
@@ -106,8 +106,7 @@ class Jobs:
                 if probe.failed:
                     raise Failure(finding)
             await volume.start()
-            addresses = tuple(each.source for each in nvme.connections(grant.export.name) if each.source)
-            await store.insist(Attached(series.key, series.epoch, addresses))
+            await volume.report_addresses()
         except BaseException:
             await volume.abandon()
             raise

@@ -170,7 +170,7 @@ class Saver:
         async with freezer(self._root) as frozen, self._store.converse(call) as store:
             await store.receive(type(None), Snapshot.limit)
             frozen_at = time.monotonic()
-            await self._while_reachable(asyncio.ensure_future(frozen.freeze()))
+            await self._while_reachable(tasks.spawn(frozen.freeze(), f"job {series.claim.label}"))
             if watcher and changes is not None and await tasks.in_thread(watcher.look) != (None, changes):
                 return None
             since = time.time()

@@ -112,7 +112,7 @@ class Submissions:
         reasons = []
         for name in names:
             try:
-                await self._slurm.test_submission(user, name, words, directory)
+                await self._slurm.test_submission(user, [name], words, directory, await script)
                 return ""
             except Refused as error:
                 reasons.append(f"{name}: {error}")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from checkpoint_pool.adapters import mounts, nvme, processes, tasks
 from checkpoint_pool.adapters.slurm import Slurm
-from checkpoint_pool.agent.fabric import Fabric, is_reachable
+from checkpoint_pool.agent.fabric import Fabric, is_reachable, own_addresses
 from checkpoint_pool.agent.record import Record
 from checkpoint_pool.agent.saver import Saver
 from checkpoint_pool.agent.watcher import Watcher
@@ -18,14 +18,17 @@ from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.series import Verdict
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.client import Peer
-from checkpoint_pool.rpc.store_calls import Grow, IsLive, Note, Release
+from checkpoint_pool.rpc.store_calls import Attached, Grow, IsLive, Note, Release
 from checkpoint_pool.rules import admission, jobs
 from checkpoint_pool.rules.applications import Knowledge
 from checkpoint_pool.rules.writes import Writes
 
 TICK = 1
-KILL_GRACE = 20
-"""How long tasks that Slurm is killing may stay stuck in I/O. At 60 s, Slurm drains the node."""
+KILL_GRACE = 8
+"""How long tasks that are being killed may stay stuck in I/O.
+
+Slurm drains the node at 60 s, but it looks at ever longer intervals, and for the last time at 31 s.
+"""
 OUTAGE_LIMIT = 240
 """How long a job's last writes wait for a store that is out of reach. No task is held up by then."""
 
@@ -45,6 +48,7 @@ class Volume:
         self._detaching: asyncio.Task[None] | None = None
         self._lost = False
         self._size = 0
+        self._addresses: set[str] | None = None
         self._warned: set[object] = set()
         self._began = time.monotonic()
         self.detached = asyncio.Event()
@@ -124,9 +128,10 @@ class Volume:
                     stuck = {}
                     if turn % 5 == 0:
                         await self._fabric.connect(self.record.export)
+                        await self.report_addresses()
                     continue
                 waiting = await tasks.in_thread(processes.unkillable, self.record.series.claim.uid)
-                if "job" in stuck or (turn % 5 == 0 and await self._is_being_killed()):
+                if "job" in stuck or (turn % 3 == 0 and await self._is_being_killed()):
                     waiting.add("job")
                 now = time.monotonic()
                 stuck = {each: stuck.get(each, now) for each in waiting}
@@ -135,6 +140,13 @@ class Volume:
                     self.detach()
             except (Failure, OSError) as error:
                 self._complain(error)
+
+    async def report_addresses(self) -> None:
+        """The store watches these to tell whether the node is alive."""
+        addresses = {*own_addresses(self._export), *(self._addresses or ())}
+        if addresses != self._addresses:
+            await self._store.insist(Attached(self.record.series.key, self.record.series.epoch, tuple(addresses)))
+            self._addresses = addresses
 
     def _complain(self, error: Exception) -> None:
         if str(error) not in self._warned:

@@ -9,6 +9,7 @@ from pathlib import Path
 import checkpoint_pool
 from checkpoint_pool import config
 from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters.plugin import PLUGIN
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.install import shim
 from checkpoint_pool.install.files import filled, place
@@ -53,7 +54,7 @@ async def install(roles: set[str], tell: Tell) -> list[str]:
         await _place_hooks(scontrol)
         tell(f"placed the hooks in {HOOKS}")
     if roles & {"login", "node"}:
-        tell(f"{'built' if await shim.build() else 'kept'} {shim.PLUGIN}, and listed it in {shim.enlist()}")
+        tell(f"{'built' if await shim.build() else 'kept'} {PLUGIN}, and listed it in {shim.enlist()}")
         await _require_open_to_users()
         _place_conveniences()
     if "node" in roles and _ENROOT_HOOKS.is_dir():

@@ -7,11 +7,10 @@ import tempfile
 from pathlib import Path
 
 from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters.plugin import BUILT_FOR, PLUGIN
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.install.files import place
 from checkpoint_pool.model import places
-
-PLUGIN = places.LIBRARY / "checkpoint_pool.so"
 
 
 def _headers() -> Path:
@@ -27,8 +26,12 @@ async def build() -> bool:
     headers, source = _headers(), places.shipped("spank")
     inputs = (source / "checkpoint_pool.c", source / "flags", headers / "slurm" / "slurm_version.h")
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest().encode()
+    # SLURM_VERSION_NUMBER holds the major, minor and micro numbers in a byte each.
+    number = re.search(r"SLURM_VERSION_NUMBER\s+0x(\w\w)(\w\w)", inputs[2].read_text())
+    release = f"{int(number[1], 16)}.{int(number[2], 16):02}" if number else "unknown"
     stamp = PLUGIN.with_suffix(".inputs")
     if PLUGIN.exists() and stamp.exists() and stamp.read_bytes() == digest:
+        place(BUILT_FOR, release.encode())
         return False
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, PLUGIN.name)
@@ -36,6 +39,7 @@ async def build() -> bool:
         await commands.run(os.environ.get("CC", "cc"), *options, str(inputs[0]), limit=300)
         place(PLUGIN, built.read_bytes())
     place(stamp, digest)
+    place(BUILT_FOR, release.encode())
     return True
 
 

@@ -100,8 +100,9 @@ def resume(node: Host) -> None:
 
 
 def restart(nodes: list[Host]) -> None:
-    on_each([HEAD, *nodes], lambda host: Guest(host).call("systemctl", "restart", DAEMONS[host.kind]))
+    Guest(HEAD).call("systemctl", "restart", "slurmctld")
     await_controller()
+    on_each(nodes, lambda node: Guest(node).call("systemctl", "restart", "slurmd"))
     on_each(nodes, resume)
 
 

@@ -94,6 +94,7 @@ class Terms(Struct, frozen=True):
     gres: str | None = None
     constraint: str | None = None
     minutes: int | None = None
+    """0 is no limit, and None leaves it to the partition."""
     reservation: str | None = None
 
 

@@ -17,7 +17,8 @@ def series_of(catalogue: Catalogue, uid: int, ref: Ref, deleted: bool = False) -
         tasks = [title for title in titles if title.startswith(f"{ref.series}_")]
         nearest = tasks[:3] or difflib.get_close_matches(ref.series, titles[-2000:], cutoff=0.3) or titles[-3:]
         advice = f"The nearest are {', '.join(nearest)}" if nearest else "You have none yet"
-        raise Refused(f"you have no series {ref.series}. {advice}. `sckpt list` shows them all")
+        waiting = f". A job gets one when it starts: see `squeue -j {ref.series} -O Reason,Comment:200`"
+        raise Refused(f"you have no series {ref.series}. {advice}{waiting if ref.series[:1].isdigit() else ''}")
     best = max(reversed(found), key=lambda each: (each.claim.uid == uid, each.state != "deleted"))
     if best.claim.uid != uid and len({each.claim.uid for each in found}) > 1 and not ref.series[0].isdigit():
         jobs = ", ".join(each.claim.label for each in found)

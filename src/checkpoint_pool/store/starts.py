@@ -202,7 +202,10 @@ class Starts:
     async def attached(self, call: Attached) -> None:
         _, run = self._catalogue.live(call.series, call.epoch)
         self._catalogue.change_run(
-            call.series, call.epoch, attached=run.attached or time.time(), addresses=call.addresses
+            call.series,
+            call.epoch,
+            attached=run.attached or time.time(),
+            addresses=tuple({*run.addresses, *call.addresses}),
         )
 
     async def judge(self, call: Judge) -> None:
