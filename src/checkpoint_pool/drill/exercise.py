@@ -66,13 +66,19 @@ class Drill:
     async def _exercise(self, result: Result, nodes: Sequence[Node]) -> None:
         workload = result.workload
         script = "#!/usr/bin/env python3\n" + Path(__file__).with_name("workload.py").read_text()
+        script += f"main({str(places.LIBRARY / 'python')!r}, {workload.files}, {workload.file_size})\n"
         result.job = label = await self.slurm.submit(
             self.user,
             [
-                *("--job-name=sckpt-drill", "--output=/dev/null", "--requeue", f"--time={self.limit // 60 + 1}"),
+                *(
+                    "--job-name=sckpt-drill",
+                    "--output=/dev/null",
+                    "--nodes=1",
+                    "--requeue",
+                    f"--time={self.limit // 60 + 1}",
+                ),
                 *(f"--partition={result.partition}", f"--checkpoint-pool={result.pool}", "--checkpoint-expire=1d"),
                 *(f"--checkpoint-partitions={result.alternate}", "--checkpoint-when=request", *self.options),
-                *("/dev/stdin", str(places.LIBRARY / "python"), str(workload.files), str(workload.file_size)),
             ],
             script,
         )

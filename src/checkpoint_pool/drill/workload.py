@@ -1,4 +1,4 @@
-"""The drill's job script. It runs on the node's own Python, with the library that the hooks use."""
+"""The drill's job script, less its call of `main`. It runs on the node's own Python, with the hooks' library."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def _read() -> float:
     return round(time.monotonic() - began, 3)
 
 
-def main(library: str, count: str, size: str) -> None:
+def main(library: str, count: int, size: int) -> None:
     sys.path.insert(0, library)
     from checkpoint_pool import save
 
@@ -33,10 +33,6 @@ def main(library: str, count: str, size: str) -> None:
         # The label carries the result, so the drill needs no shared file system.
         save(json.dumps({"cold": _read(), "warm": _read()}))
     else:
-        _write(int(count), int(size))
+        _write(count, size)
         save()
         time.sleep(86400)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
