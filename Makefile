@@ -1,7 +1,8 @@
 # Every target sets up what it needs. Those that use the lab need root or sudo.
 PYTHON ?= python3
 BIN := .venv/bin
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+KEPT := $(shell env | sed -nE 's/^(PIP_\w+|SSL_CERT_\w+|SCKPT_\w+|\w+_proxy|\w+_PROXY)=.*/--preserve-env=\1/p')
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo $(KEPT))
 # As root, these would leave caches in the checkout that its owner cannot remove.
 IN_LAB := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durations=10 -v
 
@@ -19,7 +20,7 @@ check: $(BIN)/sckpt system
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	mkdir -p build
-	$(MAKE) -C spank OUT=$(CURDIR)/build/checkpoint_pool.so
+	$(MAKE) -C spank OUT=../build/checkpoint_pool.so
 
 test-unit: $(BIN)/sckpt
 	$(BIN)/pytest -q
@@ -43,6 +44,7 @@ system:
 	@$(call need,echo '#include <slurm/spank.h>' | $(CC) -E -,gcc libc6-dev libslurm-dev)
 
 $(BIN)/sckpt: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 is needed: make PYTHON=python3.11")'
 	@$(call need,$(PYTHON) -c 'import ensurepip',python3-venv)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'

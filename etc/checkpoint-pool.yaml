@@ -3,6 +3,10 @@
 # The host that runs slurmctld.
 controllers: [head]
 
+# Marks a dead node down within seconds, not minutes. That also affects other people's jobs on it.
+# fast_detection:
+#   enabled: true
+
 stores:
   # A storage server, by its host name on the management network.
   store1:

@@ -238,6 +238,7 @@ class Cluster:
         self._install_configuration(self._configured, installation.configuration())
         self._configured = []
         until(lambda: not self.sh("head", "squeue -h"), lambda: self.sh("head", "squeue"))
+        self.sh("head", "scontrol -o show reservation | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete")
         self.lab.configure_slurm([], restart=self._restarted)
         assert not [node for node, state in states.items() if state.startswith("drain")], states
         until(lambda: not self.leftovers(), lambda: f"these to go: {self.leftovers()}")

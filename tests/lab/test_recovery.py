@@ -102,7 +102,11 @@ def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):
             "PartitionName=rescue Nodes=n4 AllowQos=rescue MaxTime=30",
         ]
     )
-    rescue = {"partition": "rescue", "qos": "rescue", "time_limit": "30m"}
+    rescue = {"partition": "rescue", "qos": "rescue", "time_limit": "30m", "constraint": "ib", "reservation": "standby"}
+    cluster.sh("head", "scontrol update NodeName=n4 AvailableFeatures=ib ActiveFeatures=ib")
+    cluster.sh(
+        "head", "scontrol create reservation Reservation=standby Users=user1 Nodes=n4 StartTime=now Duration=120"
+    )
     cluster.configure(
         ["head"], pool={"alternates": {"main": ["private", "paid", "short", rescue]}, "priority_boost": 50}
     )
@@ -111,7 +115,7 @@ def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):
     )
     assert b"no alternate partition could take this job" in warned.stderr
     script = RESUMING.replace(
-        "exit;", "squeue -h -j $SLURM_JOB_ID -o '%P %q %l %y'; await again-$SLURM_RESTART_COUNT; exit;"
+        "exit;", "squeue -h -j $SLURM_JOB_ID -o '%P %q %l %y [%f] [%v]'; await again-$SLURM_RESTART_COUNT; exit;"
     )
     job, homebound = (
         start_on_n1(cluster, "--time=60", script=script),
@@ -120,14 +124,14 @@ def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):
 
     fail_n1(cluster)
 
-    job.says("rescue rescue 30:00 -50")
+    job.says("rescue rescue 30:00 -50 [ib] [standby]")
     assert "private is skipped: the job's group may not use it" in decisions(job)
     assert "paid is skipped: the job's account may not use it" in decisions(job)
     assert "short is skipped: the job's time limit is too long" in decisions(job)
     assert (homebound.state, homebound.field("Partition")) == ("PENDING", "main")
     cluster.lab.boot("n1")
     cluster.sh("head", "scontrol update NodeName=n4 State=DOWN Reason=test")
-    job.says("main normal 1:00:00 -50")
+    job.says("main normal 1:00:00 -50 [(null)] [(null)]")
     homebound.says("found 1 on n1")
 
 

@@ -37,6 +37,8 @@ def test_with_the_store_down_save_fails_and_new_jobs_wait(cluster):
 
 @pytest.mark.story
 def test_after_a_stores_power_cut_jobs_resume_from_their_checkpoints(cluster, lab):
+    telling = "sh -c 'echo \"$CHECKPOINT_EVENT for $2: $(cat)\" >> /var/log/lab-mail.log'"
+    cluster.configure(["head"], fast_detection={"enabled": False}, notify_command=telling)
     report = 'first || { echo "found $(cat state)"; exit; }; echo 1 > state; sckpt save; echo ready; await go\n'
     patient = cluster.submit(report + "echo 2 > state; sckpt save || echo 'save failed'; await never")
     strict = cluster.submit(report + "sckpt save")
@@ -53,6 +55,7 @@ def test_after_a_stores_power_cut_jobs_resume_from_their_checkpoints(cluster, la
     patient.says("save failed", seconds=60)
     until(lambda: stuck.state == "CANCELLED", stuck.describe, 80)
     strict.held("cannot reach store1")
+    until(lambda: f"held for user1: Job {strict.id}" in cluster.mail(), cluster.mail)
     lab.boot("store1")
     for job in (patient, strict):
         job.says("found 1")

@@ -40,6 +40,12 @@ class TestCommands:
         assert shared_cluster.json("get", job.id, copy, "--overwrite")["fetched"] == 2
         assert shared_cluster.sh("head", f"cat {copy}/second") == "3\n"
 
+    def test_get_shows_progress_on_a_terminal(self, shared_cluster, job):
+        shown = shared_cluster.sh(
+            "head", f"TERM=xterm script -qec 'sckpt get {job.id} /var/tmp/shown-{job.id}' /dev/null", "user1"
+        )
+        assert "3.0/3.0 MiB" in shown
+
     def test_listings_show_users_text_as_text(self, shared_cluster, job):
         assert [each["path"] for each in shared_cluster.json("ls", f"{job.id}:deep dir/")] == [
             "deep dir/empty",

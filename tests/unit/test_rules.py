@@ -311,7 +311,7 @@ SPARE, SLOW = Alternate("spare", qos="low"), Alternate("slow")
 )
 def test_alternates(asked, own, alternates):
     pool = Pool(("store1",), alternates={"main": (SPARE, SLOW), "gpu": (Alternate("spare"),)})
-    assert placement.alternates(series(partitions=asked), pool, own) == alternates
+    assert placement.alternates(series(partitions=asked).options, pool, own) == alternates
 
 
 @pytest.mark.parametrize(
@@ -432,3 +432,10 @@ def test_an_option_is_found_on_the_command_line_or_in_the_script():
     assert sbatch.option(["-t30", "job.sh"], script, "time", "t") == "30"
     assert sbatch.option(["--qos", "high"], script, "qos", "q") == "high"
     assert sbatch.option(["job.sh"], script, "account", "A") is None
+    assert sbatch.option(["--time=60", "--wrap", "-t 0.7", "--wrap=train -t 1"], "", "time", "t") == "60"
+
+
+def test_alternates_after_the_first_with_room_are_left_out():
+    full, free, later = Alternate("full"), Alternate("free"), Alternate("later")
+    assert placement.as_far_as_needed({full: 900, free: 10, later: 10}, soon=60) == [full, free]
+    assert placement.as_far_as_needed({full: 900, later: 800}, soon=60) == [full, later]

@@ -53,10 +53,12 @@ def working_directory(pid: int) -> str:
     return os.readlink(f"/proc/{pid}/cwd")
 
 
-def unkillable(uid: int) -> set[str]:
-    """The user's threads that have been killed, but wait for I/O."""
+def unkillable(uid: int, job: int) -> set[str]:
+    """The user's threads that have been killed but wait for I/O, unless their cgroup is another job's."""
     found = set()
     for pid in _of_user(uid):
+        if (owner := re.search(rb"/job_([0-9]+)/", _read(pid, "cgroup"))) and int(owner[1]) != job:
+            continue
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):
                 status = _read(pid, f"task/{thread}/status")

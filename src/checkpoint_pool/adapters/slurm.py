@@ -153,6 +153,10 @@ class Slurm:
     async def partitions(self) -> list[str]:
         return (await _run("sinfo", "--noheader", "--all", "--format=%R", limit=10)).split()
 
+    async def default_partition(self) -> str:
+        names = (await _run("sinfo", "--noheader", "--all", "--format=%P", limit=10)).split()
+        return next((name.removesuffix("*") for name in names if name.endswith("*")), "")
+
     async def would_start(self, user: User, partitions: Sequence[str], needs: Needs) -> int:
         """Asks, as the owner, when such a job would start. Refused with Slurm's reason if it never would."""
         terms = needs.terms

@@ -10,15 +10,22 @@ from checkpoint_pool.adapters.commands import User
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model import sbatch
 from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.text import printable
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.user_calls import ListCheckpoints
-from checkpoint_pool.rules import admission
+from checkpoint_pool.rules import admission, placement
 
 LONGEST_REQUEST = 256 << 10
 ADVICE_LIMIT = 5
+
+_FIND_SCRIPT = r"""
+cd "$0" && for name; do
+    [ -f "$name" ] && [ "$(head -c 2 "$name")" = "#!" ] && printf '%s\0' "$name" && exec head -c 32768 "$name"
+done
+"""
 
 
 class Submissions:
@@ -75,7 +82,7 @@ class Submissions:
             directory = processes.working_directory(pid)
         except OSError:
             return []
-        script = asyncio.ensure_future(_script_head(arguments, user, directory))
+        arguments, script = await _with_script(arguments, user, directory)
         questions = [
             asyncio.ensure_future(self._about_output(arguments, script)),
             asyncio.ensure_future(self._about_alternates(options, arguments, user, directory, script)),
@@ -84,10 +91,10 @@ class Submissions:
         answered = [each for each in questions if not each.cancel() and not each.exception()]
         return [remark for each in answered if (remark := each.result())]
 
-    async def _about_output(self, arguments: Sequence[str], script: asyncio.Future[str]) -> str:
+    async def _about_output(self, arguments: Sequence[str], script: str) -> str:
         if (await self._slurm.settings()).get("JobFileAppend") in ("1", "Yes", "yes"):
             return ""
-        said = " ".join(arguments) + await script
+        said = " ".join(arguments) + script
         if "--open-mode" in said or "--no-requeue" in said:
             return ""
         return "Slurm empties a job's output file when it requeues the job. To keep it, add --open-mode=append"
@@ -98,21 +105,21 @@ class Submissions:
         arguments: Sequence[str],
         user: User,
         directory: str,
-        script: asyncio.Future[str],
+        script: str,
     ) -> str:
         """Has Slurm try the same submission on each alternate."""
-        offered = [each for others in self._config.pool(options.pool).alternates.values() for each in others]
-        names = dict.fromkeys(each.partition for each in offered) if options.partitions is None else options.partitions
+        own = sbatch.option(arguments, script, "partition", "p") or await self._slurm.default_partition()
+        offered = placement.alternates(options, self._config.pool(options.pool), own.split(","))
         # On an alternate with terms of its own, the job would be another one than this.
-        if not names or any(each.has_terms for each in offered if each.partition in names):
+        if not offered or any(each.has_terms for each in offered):
             return ""
         words = list(_without_partition(arguments))
-        if not await script and not any(word.startswith("--wrap") for word in words):
+        if not script and not any(word.startswith("--wrap") for word in words):
             words.append("--wrap=true")  # The script comes on standard input.
         reasons = []
-        for name in names:
+        for name in (each.partition for each in offered):
             try:
-                await self._slurm.test_submission(user, [name], words, directory, await script)
+                await self._slurm.test_submission(user, [name], words, directory, script)
                 return ""
             except Refused as error:
                 reasons.append(f"{name}: {error}")
@@ -128,12 +135,13 @@ def _without_partition(arguments: Sequence[str]) -> Iterator[str]:
             yield word
 
 
-async def _script_head(arguments: Sequence[str], user: User, directory: str) -> str:
-    """The start of the first argument that is a script, read as the user."""
-    names = [word for word in arguments if not word.startswith("-")][:16]
-    if not names or any(word.startswith("--wrap") for word in arguments):
-        return ""
-    program = 'cd "$0" && for f; do [ -f "$f" ] && [ "$(head -c 2 "$f")" = "#!" ] && exec head -c 32768 "$f"; done'
-    with suppress(Failure):
-        return await commands.run("sh", "-c", program, directory, *names, user=user, limit=ADVICE_LIMIT)
-    return ""
+async def _with_script(arguments: list[str], user: User, directory: str) -> tuple[list[str], str]:
+    """The arguments up to the first that is a script, and the start of that script, read as the user."""
+    names = [word for word in arguments if not word.startswith("-")][:32]
+    if names and not any(word.startswith("--wrap") for word in arguments):
+        with suppress(Failure):
+            found = await commands.run("sh", "-c", _FIND_SCRIPT, directory, *names, user=user, limit=2)
+            name, _, script = found.partition("\0")
+            if name in arguments:
+                return arguments[: arguments.index(name) + 1], script
+    return arguments, ""

@@ -130,7 +130,8 @@ class Volume:
                         await self._fabric.connect(self.record.export)
                         await self.report_addresses()
                     continue
-                waiting = await tasks.in_thread(processes.unkillable, self.record.series.claim.uid)
+                claim = self.record.series.claim
+                waiting = await tasks.in_thread(processes.unkillable, claim.uid, claim.job)
                 if "job" in stuck or (turn % 3 == 0 and await self._is_being_killed()):
                     waiting.add("job")
                 now = time.monotonic()

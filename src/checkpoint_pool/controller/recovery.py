@@ -96,6 +96,8 @@ class Recovery:
             partition: placement.candidates(nodes, partition, needs.excluded, suspects)
             for partition in (*own, *(each.partition for each in allowed))
         }
+        for name in (each.partition for each in allowed if not candidates[each.partition]):
+            await world.note(series, f"skipped {name}", f"{name} is skipped: it has no node that is up to be probed")
         found = await self._probe(series, candidates)
         working = {node for node, probe in found.items() if not probe.failed}
         proven = {partition for partition, names in candidates.items() if working & set(names)}
@@ -106,7 +108,8 @@ class Recovery:
         if working:
             await world.note(series, "validated", f"the path is proven in {', '.join(sorted(proven))}")
         excluded = sorted({*series.detour.excluded, *found} - working)
-        chosen = [each for each in allowed if each.partition in proven]
+        starts = {each: start for each, start in allowed.items() if each.partition in proven}
+        chosen = placement.as_far_as_needed(starts, time.time() + SOON)
         everywhere = replace(needs, excluded=(*needs.excluded, *excluded))
         partitions, terms = await self._choose(series, everywhere, own, bool(proven & set(own)), chosen)
         if failures:
@@ -118,7 +121,7 @@ class Recovery:
         if await self._redirect(series, job, needs, own, partitions, terms, excluded):
             with suppress(Refused):  # It has started already.
                 await world.note(series, "queued", f"job {job.label} may start in {', '.join(partitions)}")
-        offered = placement.alternates(series, pool, own)
+        offered = placement.alternates(series.options, pool, own)
         return not excluded and chosen == offered and not any(each.has_terms for each in offered)
 
     async def _verify(self, series: Series, job: Job) -> Series:
@@ -143,14 +146,14 @@ class Recovery:
         progress = replace(series.progress, stopped_epoch=series.epoch)
         await self._world.store(series).ask(Amend(series.key, series.epoch, progress=progress))
 
-    async def _plan(self, series: Series, job: Job, own: Sequence[str]) -> tuple[Needs, list[Alternate]]:
-        """The job's own request, and the alternates where Slurm says that its owner could run it."""
+    async def _plan(self, series: Series, job: Job, own: Sequence[str]) -> tuple[Needs, dict[Alternate, int]]:
+        """The job's own request, and the alternates where Slurm says that its owner could run it, with when."""
         needs = placement.own_needs(await self._slurm.needs(job.label), series.detour)
-        allowed = []
-        for each in placement.alternates(series, self._world.config.pool(series.pool), own):
+        allowed = {}
+        for each in placement.alternates(series.options, self._world.config.pool(series.pool), own):
             try:
-                await self._start_time(series, [each.partition], needs, placement.terms_on(each, needs.terms))
-                allowed.append(each)
+                terms = placement.terms_on(each, needs.terms)
+                allowed[each] = await self._start_time(series, [each.partition], needs, terms)
             except Refused as error:
                 await self._world.note(series, f"skipped {each.partition}", f"{each.partition} is skipped: {error}")
         return needs, allowed

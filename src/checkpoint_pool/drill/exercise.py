@@ -87,7 +87,7 @@ class Drill:
         await self._until(result, "be requeued", lambda job, _: job.pending)
         own = {node.name for node in nodes if result.partition in node.partitions}
         theirs = {node.name for node in nodes if result.alternate in node.partitions}
-        await self.slurm.update(label, ExcNodeList=",".join(sorted(own - theirs)))
+        await self.slurm.update(label, ExcNodeList=",".join(sorted(own if theirs - own else own - theirs)))
         await self.slurm.release(label)
         released = time.monotonic()
         await self._until(result, f"resume in {result.alternate}", lambda _, story: _has_resumed(story))
@@ -96,6 +96,8 @@ class Drill:
         reads = json.loads(story.checkpoints[-1].label)
         result.useful_cold, result.useful_warm = (round(result.restart + reads[kind], 2) for kind in ("cold", "warm"))
         result.node = story.runs[-1].node
+        if result.node in own:
+            result.findings.append(f"every node of {result.alternate} is also in {result.partition}")
         result.verdict = "degraded" if result.findings else "ok"
 
     async def _until(self, result: Result, goal: str, reached: Callable[[Job, Story], bool]) -> Story:

@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 
 def option(arguments: Sequence[str], script: str, long: str, short: str) -> str | None:
-    """The command line wins over the script's #SBATCH lines."""
-    text = " ".join([*re.findall(r"^#SBATCH(\s[^#\n]*)", script, re.MULTILINE), *arguments])
-    values: list[str] = re.findall(rf"(?<!\S)(?:--{long}[= ]|-{short})\s*([\w:.-]+)", text)
-    return values[-1] if values else None
+    """`arguments` end with the script's name. They win over its #SBATCH lines."""
+    directives = " ".join(re.findall(r"^#SBATCH(\s[^#\n]*)", script, re.MULTILINE)).split()
+    value = None
+    for before, word in pairwise(["", *directives, *arguments]):
+        if before in (f"--{long}", f"-{short}"):
+            value = word
+        elif before != "--wrap" and (joined := re.fullmatch(rf"(?:--{long}=|-{short})(.+)", word)):
+            value = joined[1]
+    return value.strip("\"'") if value else None

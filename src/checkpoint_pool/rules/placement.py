@@ -1,13 +1,14 @@
 """Where a requeued job may run, and which nodes are asked to prove it."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from checkpoint_pool.config import Alternate, Contacts, Pool
+from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.probe import Probe
-from checkpoint_pool.model.series import Detour, Series, Terms
+from checkpoint_pool.model.series import Detour, Terms
 from checkpoint_pool.model.slurm import Job, Needs, Node
 
 PROBED_AT_ONCE = 3
@@ -28,17 +29,26 @@ def own_needs(asked: Needs, detour: Detour) -> Needs:
     return replace(asked, terms=detour.terms or asked.terms, excluded=excluded)
 
 
-def alternates(series: Series, pool: Pool, own: Sequence[str]) -> list[Alternate]:
+def alternates(options: Options, pool: Pool, own: Sequence[str]) -> list[Alternate]:
     """In order. A partition that the owner named gets the terms that the administrator gave it."""
     offered = [each for name in own for each in pool.alternates.get(name, ())]
-    if series.options.partitions is not None:
+    if options.partitions is not None:
         known = offered + [each for others in pool.alternates.values() for each in others]
         offered = [
-            next((each for each in known if each.partition == name), Alternate(name))
-            for name in series.options.partitions
+            next((each for each in known if each.partition == name), Alternate(name)) for name in options.partitions
         ]
     unique = {each.partition: each for each in reversed(offered) if each.partition not in own}
     return [each for each in dict.fromkeys(offered) if unique.get(each.partition) == each]
+
+
+def as_far_as_needed(starts: Mapping[Alternate, float], soon: float) -> list[Alternate]:
+    """Slurm picks among a job's partitions by its own priorities, so order is kept by leaving the later ones out."""
+    needed = []
+    for alternate, start in starts.items():
+        needed.append(alternate)
+        if start <= soon:
+            break
+    return needed
 
 
 def terms_on(alternate: Alternate, own: Terms) -> Terms:
