@@ -111,10 +111,10 @@ def recovery(cluster):
     with ThreadPoolExecutor() as threads:
         # Slurm's own timers run out while the rest is measured.
         plain = threads.submit(resumption, cluster, start_plain(cluster), "n2")
-        ours = [with_pool(cluster) for _ in range(5)]
-        print(f"Power cut to resumed script with a pool, seconds: {spread(ours)}")
         report_watching(cluster)
         report_commands(cluster)
+        ours = [with_pool(cluster) for _ in range(5)]
+        print(f"Power cut to resumed script with a pool, seconds: {spread(ours)}")
         print(f"Plain Slurm, default timers: {plain.result():.0f} s, {plain.result() / median(ours):.1f} times as long")
     cluster.lab.boot("n2")
     cluster.restart_slurm(["SlurmdTimeout=30"])

@@ -39,7 +39,7 @@ class Opening(NamedTuple):
     descriptor: int
 
 
-class _Group:
+class Group:
     def __init__(self, flags: int) -> None:
         opening = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
         self._descriptor = libc.call("fanotify_init", flags | _CLOEXEC | _NONBLOCK | _UNLIMITED_QUEUE, opening)
@@ -66,7 +66,7 @@ class _Group:
             at += length
 
 
-class Changes(_Group):
+class Changes(Group):
     """Reports afterwards, by file handle."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Changes(_Group):
         return changes
 
 
-class Openings(_Group):
+class Openings(Group):
     """Reports while the opener waits, which is the only time at which its flags can be read."""
 
     def __init__(self) -> None:

@@ -95,6 +95,11 @@ def used(root: int) -> int:
     return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
 
+def device_size(root: int) -> int:
+    device = os.fstat(root).st_dev
+    return int(Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/size").read_bytes()) * 512
+
+
 def grow(root: int, size: int) -> None:
     geometry = fcntl.ioctl(root, _GEOMETRY, bytes(112))
     block, inode_share, blocks = struct.unpack_from("I24xIQ", geometry)

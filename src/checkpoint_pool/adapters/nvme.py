@@ -25,12 +25,12 @@ class Connection(Struct, frozen=True):
     export: str
     address: str
     source: str
-    state: str
 
 
-def _read(attribute: Path) -> str:
+def _read(attribute: Path | str) -> str:
     try:
-        return attribute.read_text().strip()
+        with open(attribute, "rb", buffering=0) as file:
+            return file.read(4096).decode().strip()
     except OSError:  # It is being deleted.
         return ""
 
@@ -48,9 +48,18 @@ def connections(export: str | None = None) -> list[Connection]:
         nqn = _read(controller / "subsysnqn")
         if nqn.startswith(NQN_PREFIX) and export in (None, name := nqn.removeprefix(NQN_PREFIX)):
             fields = dict(re.findall(r"(\w+)=([^,]*)", _read(controller / "address")))
-            state = _read(controller / "state")
-            found.append(Connection(controller.name, name, fields.get("traddr", ""), fields.get("src_addr", ""), state))
+            found.append(Connection(controller.name, name, fields.get("traddr", ""), fields.get("src_addr", "")))
     return found
+
+
+def is_reachable(export: str) -> bool:
+    """Asked every few seconds for every volume, so it reads no more than it must."""
+    with suppress(FileNotFoundError):
+        for name in os.listdir(_CONTROLLERS):
+            folder = f"{_CONTROLLERS}/{name}"
+            if _read(f"{folder}/subsysnqn") == NQN_PREFIX + export and _read(f"{folder}/state") == "live":
+                return True
+    return False
 
 
 async def reach(address: str, port: int, limit: float) -> None:
@@ -91,10 +100,6 @@ def device(export: str, uuid: str) -> Path | None:
                     (subsystem / "iopolicy").write_text("round-robin")
                     return Path("/dev", namespace.name)
     return None
-
-
-def size(block_device: Path) -> int:
-    return int(_read(Path("/sys/block", block_device.name, "size")) or 0) * 512
 
 
 def disconnect(connection: Connection) -> None:

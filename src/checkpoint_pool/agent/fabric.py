@@ -127,7 +127,7 @@ class Fabric:
 
     async def disconnect(self, export: str, then_unmount: Path | None = None) -> None:
         """I/O that waits for the store fails from here on, so the unmount cannot hang."""
-        if then_unmount and is_reachable(export):
+        if then_unmount and nvme.is_reachable(export):
             await asyncio.wait([tasks.in_thread(mounts.release, then_unmount)], timeout=STAGE_LIMIT)
         await asyncio.gather(*(tasks.in_thread(nvme.disconnect, each) for each in nvme.connections(export)))
         if then_unmount:
@@ -136,7 +136,3 @@ class Fabric:
 
 def own_addresses(export: str) -> tuple[str, ...]:
     return tuple(sorted(each.source for each in nvme.connections(export) if each.source))
-
-
-def is_reachable(export: str) -> bool:
-    return any(each.state == "live" for each in nvme.connections(export))

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import mounts, tasks
+from checkpoint_pool.adapters.nvme import is_reachable
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.agent import record as records
-from checkpoint_pool.agent.fabric import Fabric, is_reachable
+from checkpoint_pool.agent.fabric import Fabric
 from checkpoint_pool.agent.record import JobFiles, Record
 from checkpoint_pool.agent.volume import Volume
 from checkpoint_pool.config import Config

@@ -5,14 +5,15 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.freezer import FREEZE_LIMIT, freezer
-from checkpoint_pool.agent.fabric import is_reachable
+from checkpoint_pool.adapters.nvme import is_reachable
 from checkpoint_pool.agent.record import Record
-from checkpoint_pool.agent.watcher import Watcher
+from checkpoint_pool.agent.watcher import CALM, Watcher
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.series import Checkpoint
 from checkpoint_pool.model.units import show_time
@@ -77,9 +78,16 @@ class Saver:
 
     async def watch(self) -> None:
         """Takes the automatic snapshots, until it is cancelled."""
-        watcher, blocked_for = self._watcher, 0.0
+        watcher, blocked_for, named = self._watcher, 0.0, asyncio.Event()
+        if watcher:
+            watcher.on_naming = partial(asyncio.get_running_loop().call_soon_threadsafe, named.set)
         while watcher:
             await asyncio.sleep(POLL + blocked_for)
+            # The agent shares the node with the job, so it polls quickly only while files come and go.
+            named.clear()
+            if time.monotonic() - watcher.named_at > CALM:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(named.wait(), SETTLE)
             question = self._question
             asked = question is not None and watcher.writes.last > question.asked
             if not watcher.is_ripe(asked):

@@ -8,8 +8,9 @@ import time
 from contextlib import ExitStack, suppress
 
 from checkpoint_pool.adapters import mounts, nvme, processes, tasks
+from checkpoint_pool.adapters.nvme import is_reachable
 from checkpoint_pool.adapters.slurm import Slurm
-from checkpoint_pool.agent.fabric import Fabric, is_reachable, own_addresses
+from checkpoint_pool.agent.fabric import Fabric, own_addresses
 from checkpoint_pool.agent.record import Record
 from checkpoint_pool.agent.saver import Saver
 from checkpoint_pool.agent.watcher import Watcher
@@ -23,7 +24,7 @@ from checkpoint_pool.rules import admission, jobs
 from checkpoint_pool.rules.applications import Knowledge
 from checkpoint_pool.rules.writes import Writes
 
-TICK = 1
+TICK = 2
 KILL_GRACE = 8
 """How long tasks that are being killed may stay stuck in I/O.
 
@@ -122,11 +123,11 @@ class Volume:
         """Adds missing paths, and fails the I/O of a run that is over, since nothing else can end it."""
         stuck: dict[str, float] = {}
         for turn in itertools.count(1):
-            await asyncio.sleep(2 * TICK)
+            await asyncio.sleep(TICK)
             try:
                 if is_reachable(self._export):
                     stuck = {}
-                    if turn % 5 == 0:
+                    if turn % 10 == 0:
                         await self._fabric.connect(self.record.export)
                         await self.report_addresses()
                     continue
@@ -184,8 +185,7 @@ class Volume:
     def _fill_device(self) -> int:
         """Grows the file system to the size of its device. Gives the bytes in use."""
         assert self._root is not None
-        device = nvme.device(self._export, self.record.export.uuid)
-        if device and (size := nvme.size(device)) > self._size:
+        if (size := mounts.device_size(self._root)) > self._size:
             mounts.grow(self._root, size)
             self._size = size
         return mounts.used(self._root)
@@ -203,7 +203,7 @@ class Volume:
             self.record.troubled = writes.troubled
             self.record.write()
         # A file that grows all the time keeps the writes from ever looking ripe, until it is known as a log.
-        if turns % 3 == 0 and now - writes.last < 3 * TICK:
+        if turns % 2 == 0 and now - watcher.named_at < 3 * TICK:
             await tasks.in_thread(watcher.note_open_files)
         if not writes.anything and now - self._began > long:
             await self._warn(

@@ -12,15 +12,19 @@ from checkpoint_pool.adapters import commands, fanotify, processes
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.files import OpenFile
 from checkpoint_pool.model.series import Claim, Shape, Verdict
-from checkpoint_pool.rules.writes import Writes
+from checkpoint_pool.rules.writes import SETTLE_SHORT, Writes
 
 EAGER = 0.01
 """Closes are read at once, while their writer can still be looked at."""
 LAZY = 0.1
-"""Reading every write's event would halve the speed of small writes. Unread, they merge in the kernel."""
+SAMPLING = 1.0
+"""After a write is reported, writes go unreported for this long, since making the events costs a third of the
+speed of small writes. A file that is written meanwhile is found all the same: it is closed later, or is still open.
+"""
 OPENINGS_PER_SECOND = 25
 """An `open` waits for its flags to be read. Past this rate, opens go unwatched for a moment."""
 UNWATCHED = 2.0
+CALM = SETTLE_SHORT + 2
 
 _NAMES = fanotify.CREATE | fanotify.DELETE | fanotify.MOVED_FROM | fanotify.MOVED_TO | fanotify.ON_DIRECTORY
 
@@ -32,10 +36,14 @@ class Watcher:
 
     def __init__(self, root: int, claim: Claim, writes: Writes) -> None:
         self.writes = writes
+        self.named_at = time.monotonic()
+        """When a file was last created, closed, renamed or removed. Without that, little can change for a snapshot."""
+        self.on_naming: Callable[[], object] = lambda: None
+        """Called from the thread, when that happens after a calm."""
         self._claim = claim
         self._lock = threading.Lock()
         self._opens: list[float] = []
-        self._watch_opens_at: float | None = None
+        self._suspended: dict[tuple[fanotify.Group, int], float] = {}
         with ExitStack() as stack:
             self._root = os.dup(root)
             stack.callback(os.close, self._root)
@@ -123,7 +131,7 @@ class Watcher:
     def _watch(self) -> None:
         readers = {
             self._closes.fileno(): (self._read_closes, EAGER),
-            self._modifications.fileno(): (self._read_modifications, LAZY),
+            self._modifications.fileno(): (self._sample_modifications, 0.0),
             self._deaths.fileno(): (self._read_deaths, LAZY),
             self._openings.fileno(): (self._read_openings, 0.0),
         }
@@ -132,20 +140,21 @@ class Watcher:
             while True:
                 now = time.monotonic()
                 resting = {descriptor: until for descriptor, until in resting.items() if until > now}
-                if self._watch_opens_at and self._watch_opens_at <= now:
-                    self._openings.mark(self._root, fanotify.OPEN_PERM)
-                    self._watch_opens_at = None
+                for group, mask in [key for key, until in self._suspended.items() if until <= now]:
+                    group.mark(self._root, mask)
+                    del self._suspended[group, mask]
                 poll = select.poll()
                 for descriptor in {self._stop, *readers} - resting.keys():
                     poll.register(descriptor, select.POLLIN)
-                alarms = [*resting.values(), *filter(None, [self._watch_opens_at])]
+                alarms = [*resting.values(), *self._suspended.values()]
                 for descriptor, _ in poll.poll((min(alarms) - now) * 1000 if alarms else None):
                     if descriptor == self._stop:
                         return
                     read, rest = readers[descriptor]
                     with self._lock:
                         read()
-                    resting[descriptor] = time.monotonic() + rest
+                    if rest:
+                        resting[descriptor] = time.monotonic() + rest
         except Exception:
             log.exception("job %s: the watcher failed, so only saves make checkpoints", self._claim.label)
         finally:
@@ -163,6 +172,10 @@ class Watcher:
 
     def _read_closes(self) -> int:
         changes, now = self._closes.read(), time.monotonic()
+        if changes:
+            calm, self.named_at = now - self.named_at > CALM, now
+            if calm:
+                self.on_naming()
         closers = {change.pid for change in changes if change.mask & fanotify.CLOSE_WRITE}
         exiting = set(filter(processes.is_exiting, closers))
         for mask, pid, handle, directory, name in changes:
@@ -175,6 +188,15 @@ class Watcher:
             if mask & fanotify.CLOSE_WRITE and (file := self._files.by_handle(handle)):
                 self.writes.closed(now, file, pid, pid in exiting)
         return len(changes)
+
+    def _suspend(self, group: fanotify.Group, mask: int, seconds: float) -> None:
+        if (group, mask) not in self._suspended:
+            group.mark(self._root, mask, wanted=False)
+            self._suspended[group, mask] = time.monotonic() + seconds
+
+    def _sample_modifications(self) -> int:
+        self._suspend(self._modifications, fanotify.MODIFY, SAMPLING)
+        return self._read_modifications()
 
     def _read_modifications(self) -> int:
         changes, now = self._modifications.read(), time.monotonic()
@@ -206,9 +228,8 @@ class Watcher:
     def _opened(self, opening: fanotify.Opening) -> None:
         now = time.monotonic()
         self._opens = [*self._opens[-OPENINGS_PER_SECOND:], now]
-        if len(self._opens) > OPENINGS_PER_SECOND and now - self._opens[0] < 1 and not self._watch_opens_at:
-            self._openings.mark(self._root, fanotify.OPEN_PERM, wanted=False)
-            self._watch_opens_at = now + UNWATCHED
+        if len(self._opens) > OPENINGS_PER_SECOND and now - self._opens[0] < 1:
+            self._suspend(self._openings, fanotify.OPEN_PERM, UNWATCHED)
         flags = processes.open_flags(opening.thread)
         if flags is not None and flags & os.O_ACCMODE and (file := self._files.by_descriptor(opening.descriptor)):
             appending = bool(flags & os.O_APPEND and not flags & os.O_TRUNC)
