@@ -108,12 +108,7 @@ class Openings(Group):
             if stat.S_ISFIFO(os.fstat(opening.descriptor).st_mode):
                 # Each report opens the file, and a FIFO's other end would take that for its partner.
                 libc.call(
-                    "fanotify_mark",
-                    self._descriptor,
-                    _ADD | _IGNORE_FOR_GOOD,
-                    OPEN_PERM,
-                    opening.descriptor,
-                    None,
+                    "fanotify_mark", self._descriptor, _ADD | _IGNORE_FOR_GOOD, OPEN_PERM, opening.descriptor, None
                 )
         os.close(opening.descriptor)
         if opening.mask & OPEN_PERM:

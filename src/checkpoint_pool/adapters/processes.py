@@ -20,12 +20,9 @@ _EXIT = 0x80000000
 # Offsets in a message: what happened, then the process and its wait status.
 _WHAT, _PROCESS, _STATUS = 36, 56, 60
 # For `open` and `openat`: the call's number, and which of its arguments holds the flags.
-_OPEN_CALLS = {
-    "x86_64": {2: 1, 257: 2},
-    "aarch64": {56: 2},
-    "riscv64": {56: 2},
-    "ppc64le": {5: 1, 286: 2},
-}.get(platform.machine(), {})
+_OPEN_CALLS = {"x86_64": {2: 1, 257: 2}, "aarch64": {56: 2}, "riscv64": {56: 2}, "ppc64le": {5: 1, 286: 2}}.get(
+    platform.machine(), {}
+)
 
 
 def _read(pid: int | str, name: str) -> bytes:

@@ -62,17 +62,7 @@ class Orders:
 
 
 async def _copy(call: CopyOut) -> None:
-    get = (
-        sys.executable,
-        "-I",
-        "-m",
-        "checkpoint_pool",
-        "get",
-        "--backup",
-        "--",
-        call.ref,
-        f"{call.directory}/",
-    )
+    get = (sys.executable, "-I", "-m", "checkpoint_pool", "get", "--backup", "--", call.ref, f"{call.directory}/")
     try:
         await commands.run(*get, limit=None, user=User(call.claim.uid, call.claim.gid))
     except CommandFailed as failure:

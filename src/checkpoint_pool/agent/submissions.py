@@ -100,12 +100,7 @@ class Submissions:
         return "Slurm empties a job's output file when it requeues the job. To keep it, add --open-mode=append"
 
     async def _about_alternates(
-        self,
-        options: Options,
-        arguments: Sequence[str],
-        user: User,
-        directory: str,
-        script: str,
+        self, options: Options, arguments: Sequence[str], user: User, directory: str, script: str
     ) -> str:
         """Has Slurm try the same submission on each alternate."""
         own = sbatch.option(arguments, script, "partition", "p") or await self._slurm.default_partition()

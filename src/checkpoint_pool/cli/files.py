@@ -43,11 +43,7 @@ def ls(source: str, recursive: bool, as_json: bool) -> None:
         ("MODE", "BYTES", "MODIFIED", "PATH"),
         (
             (
-                *(
-                    stat.filemode(_KINDS[each.kind] | each.mode),
-                    each.size,
-                    output.moment(each.mtime_ns / 1e9),
-                ),
+                *(stat.filemode(_KINDS[each.kind] | each.mode), each.size, output.moment(each.mtime_ns / 1e9)),
                 shown(each.path) + (f" -> {shown(each.target)}" if each.target else ""),
             )
             for each in entries
@@ -105,11 +101,7 @@ def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
 
-    columns = (
-        progress.BarColumn(),
-        progress.DownloadColumn(binary_units=True),
-        progress.TransferSpeedColumn(),
-    )
+    columns = (progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn())
     with progress.Progress(
         title, *columns, progress.TimeRemainingColumn(), console=Console(stderr=True), transient=True
     ) as bar:

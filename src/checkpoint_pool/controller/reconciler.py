@@ -34,13 +34,7 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 
 class Reconciler:
     def __init__(self, world: World, starts: Starts, holds: Holds, signals: Signals, mail: Mail) -> None:
-        self._world, self._starts, self._holds, self._signals, self._mail = (
-            world,
-            starts,
-            holds,
-            signals,
-            mail,
-        )
+        self._world, self._starts, self._holds, self._signals, self._mail = (world, starts, holds, signals, mail)
         self._recovery, self._endings = Recovery(world, holds, starts), Endings(world)
         self._work: tasks.Shared[None] = tasks.Shared()
         self._surveys: dict[str, asyncio.Task[Inventory]] = {}
@@ -76,9 +70,7 @@ class Reconciler:
         for store, inventory in fresh.items():
             if inventory.notices:
                 self._start(
-                    store,
-                    partial(self._tell, self._world.cluster.stores[store], inventory.notices, queue),
-                    began,
+                    store, partial(self._tell, self._world.cluster.stores[store], inventory.notices, queue), began
                 )
         self._forget_all_but({series.key for _, series in known}, began)
         return self._pause(queue, labels)
@@ -106,8 +98,7 @@ class Reconciler:
                 self._surveys[name] = asyncio.create_task(store.ask(Survey()))
         if self._surveys:
             await asyncio.wait(
-                [self._surveys[name] for name in self._surveys.keys() - self._down] or self._surveys.values(),
-                timeout=2,
+                [self._surveys[name] for name in self._surveys.keys() - self._down] or self._surveys.values(), timeout=2
             )
         fresh = {}
         for name in [name for name, survey in self._surveys.items() if survey.done()]:

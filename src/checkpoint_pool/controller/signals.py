@@ -72,10 +72,7 @@ class Signals:
         for store in self._world.cluster.stores.values():
             try:
                 for series in (await store.ask(Survey())).series:
-                    mine = call.uid in (0, series.claim.uid) and call.ref.series in (
-                        series.title,
-                        series.claim.label,
-                    )
+                    mine = call.uid in (0, series.claim.uid) and call.ref.series in (series.title, series.claim.label)
                     if mine and series.run and series.run.state == "live" and series.run.attached:
                         return series
             except Unavailable as error:

@@ -112,11 +112,7 @@ class Guest:
                 raise Refused(f"{name} cannot run `{words}`: {refusal}") from None
 
     def run(
-        self,
-        argv: Sequence[str],
-        user: str = "root",
-        stdin: bytes = b"",
-        timeout: float | None = PATIENCE_SECONDS,
+        self, argv: Sequence[str], user: str = "root", stdin: bytes = b"", timeout: float | None = PATIENCE_SECONDS
     ) -> subprocess.CompletedProcess[bytes]:
         stdout, stderr = io.BytesIO(), io.BytesIO()
         status = self.stream(Command(argv, user, [stdin], stdout.write, stderr.write, timeout))

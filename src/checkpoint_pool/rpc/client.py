@@ -23,10 +23,7 @@ LONGEST_LINE = 64 << 20
 def patiently(seconds: float) -> AsyncRetrying:
     """Repeats a call while its service is away, as it is during a restart."""
     return AsyncRetrying(
-        retry=retry_if_exception_type(Unavailable),
-        stop=stop_after_delay(seconds),
-        wait=wait_fixed(0.5),
-        reraise=True,
+        retry=retry_if_exception_type(Unavailable), stop=stop_after_delay(seconds), wait=wait_fixed(0.5), reraise=True
     )
 
 

@@ -6,17 +6,7 @@ from msgspec import Struct
 
 from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.probe import Export, Probe
-from checkpoint_pool.model.series import (
-    Audience,
-    Checkpoint,
-    Claim,
-    Detour,
-    Event,
-    Progress,
-    Series,
-    Shape,
-    Verdict,
-)
+from checkpoint_pool.model.series import Audience, Checkpoint, Claim, Detour, Event, Progress, Series, Shape, Verdict
 from checkpoint_pool.rpc.wire import Call, R
 
 

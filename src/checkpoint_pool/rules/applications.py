@@ -26,16 +26,7 @@ KNOWN = {
     "gromacs": Application(complete=("*.cpt",), ignore=("*.xtc", "*.trr", "*.tng", "*.edr", "*.xvg")),
     "logs": Application(ignore=("*.log", "*.log.[0-9]*", "slurm-*.out", "*_log.out", "*_log.err")),
     "trackers": Application(
-        ignore=(
-            "*.tfevents.*",
-            ".aim",
-            ".cometml-runs",
-            ".neptune",
-            "dvclive",
-            "mlflow.db*",
-            "mlruns",
-            "wandb",
-        )
+        ignore=("*.tfevents.*", ".aim", ".cometml-runs", ".neptune", "dvclive", "mlflow.db*", "mlruns", "wandb")
     ),
 }
 

@@ -8,10 +8,7 @@ MASS_WINDOW = 300
 
 
 def is_dead(
-    settings: FastDetection,
-    agent_silence: float,
-    addresses: Collection[str],
-    stores: Iterable[Mapping[str, float]],
+    settings: FastDetection, agent_silence: float, addresses: Collection[str], stores: Iterable[Mapping[str, float]]
 ) -> bool:
     """For a node whose slurmd does not answer. Each store gives the silence of the addresses connected to it."""
     heard = [paths[address] for paths in stores for address in addresses if address in paths]

@@ -171,10 +171,7 @@ class Checks:
                 except _Damaged as damage:
                     return self.turn_down(checkpoint, str(damage), verified=None)
         return self._catalogue.change_checkpoint(
-            checkpoint.series,
-            checkpoint.number,
-            verified=time.time(),
-            verify_seconds=time.monotonic() - began,
+            checkpoint.series, checkpoint.number, verified=time.time(), verify_seconds=time.monotonic() - began
         )
 
     async def newest_good(self, series: Series) -> Checkpoint | None:

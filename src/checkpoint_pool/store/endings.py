@@ -20,14 +20,7 @@ _UNSEEN = Verdict("passed-over", "the run ended without a report from its node, 
 
 class Endings:
     REOPENED = MappingProxyType(
-        {
-            "state": "active",
-            "outcome": "",
-            "ended": None,
-            "expires": None,
-            "expiry_announced": False,
-            "copy_due": False,
-        }
+        {"state": "active", "outcome": "", "ended": None, "expires": None, "expiry_announced": False, "copy_due": False}
     )
 
     def __init__(self, state: State, checks: Checks) -> None:

@@ -7,14 +7,7 @@ from contextlib import suppress
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.manifest import Manifest
-from checkpoint_pool.model.reports import (
-    CheckpointReport,
-    EventReport,
-    PoolReport,
-    RunReport,
-    SeriesReport,
-    Story,
-)
+from checkpoint_pool.model.reports import CheckpointReport, EventReport, PoolReport, RunReport, SeriesReport, Story
 from checkpoint_pool.model.series import SEED, Checkpoint, Series
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.user_calls import Fetch, ListCheckpoints, ListSeries, Locate, Pools, Show

@@ -30,10 +30,7 @@ class Snapshots:
         series, run = self._catalogue.live(call.series, call.epoch)
         volumes = self._state.volumes(series)
         await self._keep_pace(series)
-        with (
-            volumes.lease(run.volumes[0].name),
-            volumes.intend(stem(series, f"c{series.numbered + 1}")) as name,
-        ):
+        with volumes.lease(run.volumes[0].name), volumes.intend(stem(series, f"c{series.numbered + 1}")) as name:
             async with volumes.group.turn(Urgency.SAVE):
                 await channel.send(None)
                 frozen = await channel.receive(Frozen, FREEZE_WAIT)

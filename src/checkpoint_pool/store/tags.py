@@ -29,11 +29,7 @@ def of_run(series: Series, run: Run) -> set[str]:
 
 def of_checkpoint(series: Series, checkpoint: Checkpoint) -> set[str]:
     return _tags(
-        series,
-        epoch=checkpoint.epoch,
-        time=int(checkpoint.time),
-        number=checkpoint.number,
-        reason=checkpoint.reason,
+        series, epoch=checkpoint.epoch, time=int(checkpoint.time), number=checkpoint.number, reason=checkpoint.reason
     ) | changeable(checkpoint)
 
 
@@ -84,11 +80,7 @@ def rebuild(
             key=key,
             claim=Claim(token=token, job=int(job), label=run.job, uid=int(fields["uid"]), gid=int(fields["gid"])),
             options=Options(
-                pool=name,
-                size=newest.size,
-                keep=Keep(MOST_KEPT),
-                expire=pool.max_expire,
-                name=fields.get("name", ""),
+                pool=name, size=newest.size, keep=Keep(MOST_KEPT), expire=pool.max_expire, name=fields.get("name", "")
             ),
             created=int(found[0][1]["time"]),
             size=newest.size,
