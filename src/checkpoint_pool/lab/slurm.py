@@ -35,7 +35,7 @@ PartitionName=main Nodes=n[1-2] Default=YES
 PartitionName=spare Nodes=n[3-4]
 """
 _OUT_OF_SERVICE = {"DOWN", "DRAIN", "FAIL"}
-_NOT_YET = {"UNKNOWN", "NOT_RESPONDING", "INVALID_REG"}
+_NOT_YET = {"COMPLETING", "UNKNOWN", "NOT_RESPONDING", "INVALID_REG"}
 _SECONDS = 180
 
 
