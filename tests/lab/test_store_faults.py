@@ -69,7 +69,7 @@ def test_a_writing_job_goes_on_through_a_stores_clean_reboot(cluster, lab):
         "set -e; echo 1 > state; sync state; echo ready; await go; echo 2 > more; sync more; sckpt save"
     )
     job.says("ready")
-    cluster.sh("store1", "systemctl poweroff --no-block")
+    cluster.sh("store1", "systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl poweroff")
     until(lambda: not next(each.on for each in lab.status() if each.host == "store1"), "store1 to be off")
     job.go()
     lab.boot("store1")
