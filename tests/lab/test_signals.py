@@ -22,7 +22,7 @@ class TestSignals:
 
         return {
             "asked": submit(ANSWERING, SIGNAL, "--checkpoint-when=request"),
-            "every": submit(ANSWERING, SIGNAL, "--checkpoint-every=15s"),
+            "every": submit(ANSWERING, SIGNAL, "--checkpoint-every=15s", "--checkpoint-keep=100"),
             "limit": submit(ANSWERING, f"{SIGNAL}@45", "--time=10", "--checkpoint-continue=1"),
             "deaf": submit("trap '' USR1; echo 1 > state; await never", SIGNAL),
             "slurm": submit(ANSWERING),

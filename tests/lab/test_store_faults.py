@@ -35,7 +35,6 @@ def test_with_the_store_down_save_fails_and_new_jobs_wait(cluster):
     assert waiting.field("Requeue") == "0"
 
 
-@pytest.mark.story
 def test_after_a_stores_power_cut_jobs_resume_from_their_checkpoints(cluster, lab):
     telling = "sh -c 'echo \"$CHECKPOINT_EVENT for $2: $(cat)\" >> /var/log/lab-mail.log'"
     cluster.configure(["head"], fast_detection={"enabled": False}, notify_command=telling)

@@ -156,7 +156,10 @@ class TestModes:
             "trajectory": submit(
                 "exec 7> frames; for step in 1 2 3 4; do echo frame >&7; echo $step > state; await $step; done; await never"
             ),
-            "busy": submit("for step in {1..300}; do echo $step > a; echo $step > b; read -t 1.5 -u 9; done"),
+            "busy": submit(
+                "for step in {1..300}; do echo $step > a; echo $step > b; read -t 1.5 -u 9; done",
+                "--checkpoint-keep=100",
+            ),
             "fifo": submit("mkfifo pipe; seq 3 > pipe & read -t 1 -u 9; xargs < pipe; wait $!"),
         }
 
