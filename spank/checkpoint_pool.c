@@ -53,7 +53,7 @@ static struct spank_option options[] = {
 	{.name = PREFIX "copy-to", .arginfo = "DIR", .usage = "copy the last good state here at the end"},
 };
 static char *values[COUNT(options)];
-static bool step_of_job;
+static bool step_of_job, first_step;
 
 __attribute__((noreturn)) static void refuse(const char *why)
 {
@@ -258,16 +258,15 @@ static void run_application_check(spank_t spank)
 		_exit(1);
 }
 
-/* The batch script, or else the first task of a step that is not inside one. */
-static bool is_first_task(spank_t spank, const char *job)
+/* True for one step of each run: the batch script, or else the first that srun starts. Needs root. */
+static bool is_first_step(spank_t spank)
 {
-	char outer[16] = "";
-	uint32_t step = 0, task = 0;
+	char path[PATH_MAX];
+	uint32_t step = 0;
 
 	spank_get_item(spank, S_JOB_STEPID, &step);
-	spank_get_item(spank, S_TASK_GLOBAL_ID, &task);
-	spank_getenv(spank, INSIDE_JOB, outer, sizeof(outer));
-	return step >= SLURM_MAX_NORMAL_STEP_ID || (step == 0 && task == 0 && strcmp(outer, job) != 0);
+	job_file(spank, "greeted", path);
+	return step != SLURM_EXTERN_CONT && mkdir(path, 0700) == 0;
 }
 
 /* Slurm's entry points */
@@ -296,7 +295,9 @@ int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 	(void)argc, (void)argv;
 	for (size_t i = 0; i < COUNT(options); i++)
 		any |= values[i] != NULL;
-	if (any && !step_of_job && !spank_remote(spank)) {
+	if (spank_remote(spank)) {
+		first_step = is_first_step(spank);
+	} else if (any && !step_of_job) {
 		ask_agent();
 		pass_on(spank);
 	}
@@ -308,7 +309,7 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
 	char text[8192];
 	size_t length;
-	bool first = false;
+	uint32_t task = 0;
 
 	(void)argc, (void)argv;
 	refuse_if_told(spank);
@@ -324,14 +325,13 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 		value = name + strlen(name) + 1;
 		if (value >= text + length)
 			break;
-		if (strcmp(name, INSIDE_JOB) == 0)
-			first = is_first_task(spank, value);
 		if (strcmp(name, "CHECKPOINT_DIR") == 0 && !is_mounted(value))
 			refuse("the job's checkpoint volume is not mounted where its tasks run");
 		spank_setenv(spank, name, value, 1);
 	}
 	show_to_containers(spank);
-	if (first && read_job_file(spank, "greeting", text, sizeof(text)))
+	spank_get_item(spank, S_TASK_GLOBAL_ID, &task);
+	if (first_step && task == 0 && read_job_file(spank, "greeting", text, sizeof(text)))
 		dprintf(STDERR_FILENO, "%s", text);
 	run_application_check(spank);
 	return 0;
