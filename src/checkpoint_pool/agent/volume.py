@@ -7,6 +7,8 @@ import os
 import time
 from contextlib import ExitStack, suppress
 
+from msgspec.structs import replace
+
 from checkpoint_pool.adapters import mounts, nvme, processes, tasks
 from checkpoint_pool.adapters.nvme import is_reachable
 from checkpoint_pool.adapters.slurm import Slurm
@@ -57,14 +59,11 @@ class Volume:
         self._resources.enter_context(fabric.using(record.export))
 
     async def saver(self) -> Saver:
-        await self._opened()
+        if self._opening:
+            await asyncio.wait([self._opening])
         if self._saver is None or self._detaching:
             raise Refused("the job's volume is not attached any more, so nothing can be saved")
         return self._saver
-
-    async def _opened(self) -> None:
-        if self._opening:
-            await asyncio.wait([self._opening])
 
     @property
     def in_use(self) -> bool:
@@ -171,10 +170,8 @@ class Volume:
         return False
 
     async def _tend(self) -> None:
-        turns = 0
-        while True:
+        for turns in itertools.count(1):
             await asyncio.sleep(TICK)
-            turns += 1
             try:
                 await self._make_room()
                 if self._watcher:
@@ -283,7 +280,7 @@ class Volume:
                 verdict = await tasks.in_thread(self._watcher.last_state, status, saver.asked_at)
         except Failure as failure:
             return Verdict("passed-over", str(failure), io_failed=broke or self._lost)
-        return Verdict(verdict.kind, verdict.detail, verdict.shape, io_failed=broke and status != 0)
+        return replace(verdict, io_failed=broke and status != 0)
 
     async def _flushed(self, saver: Saver) -> bool:
         if self._lost or not is_reachable(self._export):

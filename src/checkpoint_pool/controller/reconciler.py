@@ -137,8 +137,9 @@ class Reconciler:
 
     def _duty_without_store(self, series: Series, job: Job, since: float, problem: str) -> Work | None:
         if job.finished:
+            # Slurm forgets a finished job within minutes, so this cannot wait for the store.
             wanted = jobs.reason_to_requeue(series, job, broke=True)
-            return partial(self._requeue, job) if wanted else None
+            return partial(self._world.slurm.requeue, job.label) if wanted else None
         if job.pending and not job.held and time.monotonic() - since > STORE_GRACE:
             return partial(self._holds.hold, job.label, jobs.waiting_for(problem))
         return self._signal(series, job) if series.run and series.run.restarts == job.restarts else None
@@ -146,10 +147,6 @@ class Reconciler:
     async def _end(self, series: Series, job: Job | None) -> None:
         await self._endings.end(series, job)
         self._world.wake()
-
-    async def _requeue(self, job: Job) -> None:
-        """Slurm forgets a finished job within minutes, so this cannot wait for the store."""
-        await self._world.slurm.requeue(job.label)
 
     async def _reopen(self, series: Series) -> None:
         await self._world.store(series).ask(Amend(series.key, series.epoch, reopen=True))
