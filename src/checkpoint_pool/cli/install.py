@@ -1,4 +1,4 @@
-"""`sckpt install` and `sckpt pool`"""
+"""`sckpt install`"""
 
 import click
 
@@ -19,23 +19,3 @@ def install(roles: tuple[str, ...]) -> None:
     require_root()
     for line in asyncio.run(installation.install(set(roles), lambda step: click.echo(step, err=True))):
         click.echo(line)
-
-
-@click.group()
-def pool() -> None:
-    """Manage the thin pools of this storage server."""
-
-
-@pool.command()
-@click.argument("name")
-@click.argument("devices", nargs=-1, required=True)
-def create(name: str, devices: tuple[str, ...]) -> None:
-    """Make the thin pool for NAME on empty DEVICES."""
-    import asyncio
-
-    from checkpoint_pool import config
-    from checkpoint_pool.store import pools
-
-    require_root()
-    config.load().pool(name)
-    click.echo(asyncio.run(pools.create(name, devices)))
