@@ -51,6 +51,7 @@ static struct spank_option options[] = {
 	{.name = PREFIX "name", .arginfo = "NAME", .usage = "continue your series of this name"},
 	{.name = PREFIX "from", .arginfo = "REF", .usage = "start from a clone of this checkpoint"},
 	{.name = PREFIX "copy-to", .arginfo = "DIR", .usage = "copy the last good state here at the end"},
+	{.name = PREFIX "layout", .arginfo = "LAYOUT", .usage = "on several nodes: shared or per-node"},
 };
 static char *values[COUNT(options)];
 static bool step_of_job, first_step;
@@ -117,6 +118,8 @@ static void forget_outer_job(void)
 		mount[-1] = '\0';
 	unsetenv("CHECKPOINT_DIR");
 	unsetenv("CHECKPOINT_RESTORED");
+	unsetenv("CHECKPOINT_PEERS");
+	unsetenv("APPTAINERENV_CHECKPOINT_PEERS");
 	unsetenv("APPTAINERENV_CHECKPOINT_DIR");
 	unsetenv("APPTAINERENV_CHECKPOINT_RESTORED");
 	unsetenv(INSIDE_JOB);

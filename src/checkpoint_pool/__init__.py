@@ -29,7 +29,8 @@ def save(label: str = "", *, wait: bool = False) -> str:
     """Makes what is in $CHECKPOINT_DIR a checkpoint, and returns its REF, such as `812@3`.
 
     Close or flush your files first. When this returns, the checkpoint survives the loss of the node.
-    With `wait`, it also has its checksums. Raises `Failure` when no checkpoint was made.
+    With `wait`, it also has its checksums and, in a pool with two copies, its second.
+    Raises `Failure` when no checkpoint was made.
     """
     directory = os.environ.get("CHECKPOINT_DIR")
     if not directory:

@@ -2,15 +2,27 @@
 
 import ipaddress
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Struct
 
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model import document, places
 from checkpoint_pool.model.options import Keep, parse_keep
-from checkpoint_pool.model.units import DAY, GIB, HOUR, TIB, parse_count, parse_size, parse_time, show_size
+from checkpoint_pool.model.units import (
+    DAY,
+    GIB,
+    HOUR,
+    TIB,
+    parse_count,
+    parse_ratio,
+    parse_share,
+    parse_size,
+    parse_time,
+    show_size,
+)
 
 SMALLEST_VOLUME = GIB // 2
 
@@ -34,11 +46,36 @@ def _parse_port(text: str) -> int:
     return int(text)
 
 
+def _one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise Refused(f"{text!r} is neither {' nor '.join(words)}")
+        return text.lower()
+
+    return parse
+
+
+def _parse_rate(text: str) -> int:
+    rate = parse_size(text.removesuffix("/s"))
+    if rate < 64 << 10:
+        raise Refused(f"{text!r} is too slow: give the bytes for each second, such as 500M")
+    return rate
+
+
+def _parse_thin_pool(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*/\w[\w.+-]*", text, re.ASCII):
+        raise Refused(f"{text!r} names no thin pool: write it as GROUP/VOLUME, such as flash/thin")
+    return text
+
+
 Name = Annotated[str, _parse_name]
 Address = Annotated[str, _parse_address]
 Port = Annotated[int, _parse_port]
 Size = Annotated[int, parse_size]
 Time = Annotated[int, parse_time]
+Share = Annotated[float, parse_share]
+Transport = Literal["tcp", "rdma"]
+FileSystem = Literal["xfs", "ext4"]
 
 
 class Store(Struct, frozen=True):
@@ -46,6 +83,8 @@ class Store(Struct, frozen=True):
     host: str | None = None
     port: Port = 7471
     nvme_port: Port = 4420
+    transport: Annotated[Transport, _one_of("tcp", "rdma")] = "tcp"
+    failure_domain: str | None = None
 
     def __post_init__(self) -> None:
         if not self.fabrics:
@@ -65,6 +104,16 @@ class Alternate(Struct, frozen=True):
         return self != Alternate(self.partition)
 
 
+class Quotas(Struct, frozen=True, kw_only=True):
+    """By name. The entry `default` is for everyone who has none."""
+
+    users: dict[str, Size] = {}
+    accounts: dict[str, Size] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.users or self.accounts)
+
+
 class Pool(Struct, frozen=True):
     stores: tuple[Name, ...]
     size: Size = TIB
@@ -76,10 +125,29 @@ class Pool(Struct, frozen=True):
     alternates: dict[str, tuple[Alternate, ...]] = {}
     priority_boost: int = 0
     max_restarts: int = 10
+    copies: int = 1
+    copy_rate: Annotated[int, _parse_rate] | None = None
+    lost_after: Time = 600
+    scrub: Time = 7 * DAY
+    file_system: Annotated[FileSystem, _one_of("xfs", "ext4")] = "xfs"
+    thin_pool: Annotated[str, _parse_thin_pool] | None = None
+    grow: bool = True
+    headroom: Share = 0.2
+    overcommit: Annotated[float, parse_ratio] = 100
+    quotas: Quotas = Quotas()
+    groups: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self.stores) != 1:
-            raise Refused("stores: a pool has exactly one store, such as `stores: [store1]`")
+        if not self.stores or len(set(self.stores)) < len(self.stores):
+            raise Refused("stores: name each of the pool's stores once, such as `stores: [store1]`")
+        if self.copies not in (1, 2):
+            raise Refused("copies: give 1 or 2")
+        if self.lost_after < 20:
+            raise Refused("lost_after: give 20s or more, or a restart of a store would count as its loss")
+        if not 0.1 <= self.headroom <= 0.9:
+            raise Refused("headroom: give 10% to 90%")
         if not SMALLEST_VOLUME <= self.size <= self.max_size:
             raise Refused(f"size: expected {show_size(SMALLEST_VOLUME)} to max_size ({show_size(self.max_size)})")
         if self.expire > self.max_expire:
@@ -123,19 +191,29 @@ class Config(Struct, frozen=True):
     signal_patience: Time = 120
 
     def __post_init__(self) -> None:
-        if len(self.controllers) != 1:
-            raise Refused("controllers: name the one host that runs slurmctld, such as `controllers: [head]`")
+        if not self.controllers:
+            raise Refused("controllers: name each host that runs slurmctld, such as `controllers: [head]`")
+        places: dict[tuple[str, str], str] = {}
         for name, pool in self.pools.items():
             for store in set(pool.stores) - self.stores.keys():
                 raise Refused(f"pools.{name}.stores: {store!r} is not under `stores`")
+            if pool.copies > len({self.domain(store) for store in pool.stores}):
+                raise Refused(f"pools.{name}.copies: two copies need stores in two failure domains")
+            for store in pool.stores:
+                group = self.thin_pool(name).partition("/")[0]
+                if (other := places.setdefault((store, group), name)) != name:
+                    raise Refused(f"pools.{name}.thin_pool: pool {other} has the volume group {group} on {store}")
 
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
             raise Refused(f"there is no pool {name!r}: the pools are {', '.join(self.pools) or 'none'}")
         return self.pools[name]
 
-    def store_of(self, pool: str) -> str:
-        return self.pool(pool).stores[0]
+    def domain(self, store: str) -> str:
+        return (self.stores[store].failure_domain if store in self.stores else None) or f"store {store}"
+
+    def thin_pool(self, pool: str) -> str:
+        return self.pool(pool).thin_pool or f"sckpt-{pool}/pool"
 
     @property
     def serving_stores(self) -> list[str]:

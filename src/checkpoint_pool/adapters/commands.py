@@ -62,8 +62,7 @@ async def run(
 ) -> str:
     """Gives the program's output. `text` is its input. With a `limit`, it never outlives this call."""
     environment = {"PATH": PATH, "LC_ALL": "C.UTF-8", **variables}
-    if "SLURM_CONF" in os.environ:
-        environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
+    environment |= {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     identity: dict[str, Any] = {}
     if user:
         groups = await asyncio.to_thread(_groups, user)

@@ -152,6 +152,19 @@ class Files:
         except OSError:
             return None
 
+    def by_path(self, path: bytes) -> File | None:
+        try:
+            handle = _handle(self._root, b"")
+            # Name by name, so that no link is followed.
+            for name in path.split(b"/"):
+                found = self.by_name(handle, name) if name != b".." else None
+                if found is None:
+                    return None
+                handle = found.id
+            return found
+        except OSError:
+            return None
+
     def exists(self, handle: bytes) -> bool:
         return self.by_handle(handle) is not None
 

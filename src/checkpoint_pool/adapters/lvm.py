@@ -1,23 +1,26 @@
 """A pool's volume group and thin pool. Only the store uses this."""
 
 import asyncio
+import fcntl
 import heapq
 import itertools
 import json
+import struct
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
 
 from msgspec import Struct
 
-from checkpoint_pool.adapters import commands
-from checkpoint_pool.errors import Failure, Refused, Unavailable
-from checkpoint_pool.model.units import GIB, MIB, TIB
+from checkpoint_pool.adapters import commands, tasks
+from checkpoint_pool.errors import Failure, Unavailable
 
-THIN_POOL = "pool"
 TURN_LIMIT = 120
+
+_HEADER = struct.Struct("3IIIIiI16x128s136x")
+_TABLE_STATUS, _NO_FLUSH = 0xC138FD0C, 1 << 11
 
 # The archive would gain a file with every snapshot. Monitoring would start dmeventd for each command.
 _SETTINGS = ("--config", "backup{archive=0} activation{monitoring=0}")
@@ -42,14 +45,23 @@ class Usage(Struct, frozen=True):
     """The shares that are in use."""
 
 
+class Room(Struct, frozen=True):
+    free: int
+    """In the volume group."""
+    metadata: int
+    """The size of the thin pool's."""
+    zeroes: bool
+
+
 class LogicalVolume(Struct, frozen=True):
     name: str
     size: int
     tags: frozenset[str]
     writable: bool = False
+    thin_id: int = 0
 
 
-async def _lvm(*words: str) -> str:
+async def lvm(*words: str) -> str:
     # No time limit: a command that is killed halfway can upset the pool's transaction id.
     try:
         return await commands.run("lvm", *words, *_SETTINGS, limit=None)
@@ -59,6 +71,28 @@ async def _lvm(*words: str) -> str:
         raise
 
 
+async def _status(mapping: str) -> list[str]:
+    """The length and the status of a device-mapper device's one target. It is asked too often to run dmsetup."""
+
+    def ask() -> list[str]:
+        request = bytearray(4096)
+        _HEADER.pack_into(request, 0, 4, 0, 0, len(request), _HEADER.size, 0, 0, _NO_FLUSH, mapping.encode())
+        with open("/dev/mapper/control", "rb", buffering=0) as control:
+            fcntl.ioctl(control, _TABLE_STATUS, request)
+        start = _HEADER.unpack_from(request)[4]
+        return [
+            str(struct.unpack_from("8xQ", request, start)[0]),
+            *request[start + 40 :].partition(b"\0")[0].decode().split(),
+        ]
+
+    try:
+        return await asyncio.wait_for(tasks.in_thread(ask), 20)
+    except TimeoutError:
+        raise Unavailable(f"the kernel does not answer about {mapping}") from None
+    except OSError as error:
+        raise NoSuchVolume(f"{mapping} is not active: {error.strerror}") from None
+
+
 def _tagging(flag: str, tags: Iterable[str]) -> list[str]:
     return [word for tag in sorted(tags) for word in (flag, tag)]
 
@@ -66,8 +100,8 @@ def _tagging(flag: str, tags: Iterable[str]) -> list[str]:
 class Group:
     """Commands that change the group are given inside a `turn`, so that a snapshot never waits while frozen."""
 
-    def __init__(self, pool: str) -> None:
-        self.name = f"sckpt-{pool}"
+    def __init__(self, thin_pool: str) -> None:
+        self.name, _, self.pool = thin_pool.partition("/")
         self._busy = False
         self._queue: list[tuple[float, int, asyncio.Future[None]]] = []
         self._tickets = itertools.count()
@@ -104,68 +138,58 @@ class Group:
     def is_active(self, volume: str) -> bool:
         return self.device(volume).exists()
 
-    async def create_pool(self, devices: Sequence[str]) -> None:
-        size = 0
-        for device in devices:
-            if not Path(device).is_block_device():
-                raise Refused(f"{device} is not a block device: `lsblk` lists them")
-            if found := (await commands.run("wipefs", "--noheadings", "--output=TYPE", device)).split():
-                raise Refused(
-                    f"{device} holds data ({', '.join(dict.fromkeys(found))}). "
-                    f"If none of it is needed, erase it first: wipefs --all {device}"
-                )
-            size += int(await commands.run("blockdev", "--getsize64", device))
-        if self.name in (await _lvm("vgs", "--noheadings", "-o", "vg_name")).split():
-            raise Refused(f"the volume group {self.name} exists already: `lvs {self.name}` shows it")
-        # Metadata holds at most about 250 million chunks, and snapshots need their share of it.
-        chunk = 64 << 10
-        while size > chunk // (64 << 10) * 4 * TIB:
-            chunk *= 2
-        metadata = min(max(size // chunk * 256 // MIB, 64), 15 * GIB // MIB)
-        # The default area for LVM's own records fills at about 1,400 volumes, and then removals fail too.
-        await _lvm("vgcreate", "--metadatasize", "64m", self.name, *devices)
-        try:
-            await _lvm(
-                *("lvcreate", "--type", "thin-pool", "--name", THIN_POOL, "--extents", "95%FREE"),
-                *("--chunksize", f"{chunk}b", "--poolmetadatasize", f"{metadata}m"),
-                *("--zero", "y", "--discards", "passdown", self.name),
-            )
-        except commands.CommandFailed:
-            await _lvm("vgremove", self.name)
-            await _lvm("pvremove", *devices)
-            raise
-        # By default a full pool queues writes for longer than a node waits for them.
-        await _lvm("lvchange", "--errorwhenfull", "y", self._of(THIN_POOL))
+    def _mapping_of(self, volume: str) -> str:
+        return f"{self.name.replace('-', '--')}-{volume.replace('-', '--')}"
+
+    def mapping(self, suffix: str = "") -> str:
+        """The device-mapper's name for the thin pool, or with `_tmeta` for its metadata."""
+        stem = self._mapping_of(self.pool)
+        return stem + (suffix or "-tpool" * Path("/dev/mapper", f"{stem}-tpool").exists())
 
     async def usage(self) -> Usage:
         """From the kernel, which is much quicker than `lvs` and takes no lock."""
-        stem = f"{self.name.replace('-', '--')}-{THIN_POOL}"
-        name = f"{stem}-tpool" if Path("/dev/mapper", f"{stem}-tpool").exists() else stem
-        fields = (await commands.run("dmsetup", "status", "--noflush", name, limit=20)).split()
+        fields = await _status(self.mapping())
         if len(fields) < 7 or "ro" in fields or "needs_check" in fields:
-            raise Unavailable(f"the thin pool {self.name}/{THIN_POOL} needs repair: see `lvs {self.name}`")
-        metadata, data = (int(used) / int(of) for used, of in (field.split("/") for field in fields[4:6]))
-        return Usage(int(fields[1]) * 512, data, metadata)
+            raise Unavailable(f"the thin pool {self._of(self.pool)} needs repair: see `lvs {self.name}`")
+        metadata, data = (int(used) / int(of) for used, of in (field.split("/") for field in fields[2:4]))
+        return Usage(int(fields[0]) * 512, data, metadata)
 
-    async def volumes(self) -> list[LogicalVolume]:
-        report = await _lvm(
-            *("lvs", "--reportformat", "json", "--units", "b", "--nosuffix"),
-            *("-o", "lv_name,lv_size,lv_tags,lv_attr", self.name),
-        )
+    async def _report(self, fields: str, *what: str) -> list[dict[str, str]]:
+        report = await lvm("lvs", "--reportformat", "json", "--units", "b", "--nosuffix", "-o", fields, *what)
+        return list(json.loads(report)["report"][0]["lv"])
+
+    async def room(self) -> Room:
+        (row,) = await self._report("vg_free,lv_metadata_size,lv_attr", self._of(self.pool))
+        if row["lv_attr"][0] != "t":
+            raise NoSuchVolume(f"{self._of(self.pool)} is no thin pool")
+        return Room(int(row["vg_free"]), int(row["lv_metadata_size"]), row["lv_attr"][7] == "z")
+
+    async def grow_pool(self, data: int, metadata: int) -> None:
+        if metadata:
+            await lvm("lvextend", "--poolmetadatasize", f"+{metadata}b", self._of(self.pool))
+        if data:
+            await lvm("lvextend", "--size", f"+{data}b", self._of(self.pool))
+
+    async def volumes(self, *names: str) -> list[LogicalVolume]:
+        """Those of the thin pool: an adopted group may have others."""
+        rows = await self._report("lv_name,lv_size,lv_tags,lv_attr,pool_lv,thin_id", *map(self._of, names or [""]))
         return [
             LogicalVolume(
                 row["lv_name"],
                 int(row["lv_size"]),
                 frozenset(row["lv_tags"].split(",")) - {""},
                 row["lv_attr"][1] == "w",
+                int(row["thin_id"]),
             )
-            for row in json.loads(report)["report"][0]["lv"]
+            for row in rows
+            if row["pool_lv"] == self.pool
         ]
 
-    async def create(self, volume: str, size: int) -> None:
-        await _lvm(
+    async def create(self, volume: str, size: int, tags: Iterable[str] = ()) -> None:
+        await lvm(
             *("lvcreate", "--thin", "--name", volume, "--virtualsize", f"{size}b"),
-            *("--setactivationskip", "y", "-K", "--wipesignatures", "n", f"{self.name}/{THIN_POOL}"),
+            *("--setactivationskip", "y", "-K", "--wipesignatures", "n", *_tagging("--addtag", tags)),
+            self._of(self.pool),
         )
 
     async def clone(self, origin: str, volume: str, tags: Iterable[str]) -> None:
@@ -176,32 +200,41 @@ class Group:
         await self._snapshot(origin, volume, "--permission", "r", *_tagging("--addtag", tags))
 
     async def _snapshot(self, origin: str, volume: str, *options: str) -> None:
-        await _lvm("lvcreate", "--snapshot", "--name", volume, "--setactivationskip", "y", *options, self._of(origin))
+        await lvm("lvcreate", "--snapshot", "--name", volume, "--setactivationskip", "y", *options, self._of(origin))
 
     async def activate(self, *volumes: str) -> None:
-        await _lvm("lvchange", "--activate", "y", "-K", *map(self._of, volumes))
+        await lvm("lvchange", "--activate", "y", "-K", *map(self._of, volumes))
 
     async def deactivate(self, *volumes: str) -> None:
-        await _lvm("lvchange", "--activate", "n", *map(self._of, volumes))
+        await lvm("lvchange", "--activate", "n", *map(self._of, volumes))
 
     async def retag(self, volume: LogicalVolume, tags: frozenset[str]) -> None:
         """Also makes it read-only."""
         changes = [*_tagging("--addtag", tags - volume.tags), *_tagging("--deltag", volume.tags - tags)]
-        await _lvm("lvchange", *changes, *("--permission", "r") * volume.writable, self._of(volume.name))
+        await lvm("lvchange", *changes, *("--permission", "r") * volume.writable, self._of(volume.name))
 
     def size(self, volume: str) -> int:
         """Of an active volume."""
         return int(Path("/sys/class/block", self.device(volume).resolve().name, "size").read_text()) * 512
 
+    def written(self, volume: str) -> int:
+        """The bytes that were written to it since it was activated."""
+        return int(Path("/sys/class/block", self.device(volume).resolve().name, "stat").read_text().split()[6]) * 512
+
+    async def mapped(self, volume: str) -> int:
+        """The bytes of an active volume that have blocks, whether it shares them or not."""
+        fields = await _status(self._mapping_of(volume))
+        return int(fields[1]) * 512 if fields[1].isdigit() else 0
+
     async def extend(self, volume: str, size: int) -> None:
         """Takes its own turn, since most often there is nothing to do."""
         if self.size(volume) < size:
             async with self.turn(Urgency.START):
-                await _lvm("lvextend", "--size", f"{size}b", self._of(volume))
+                await lvm("lvextend", "--size", f"{size}b", self._of(volume))
 
     async def remove(self, volume: str) -> None:
         with suppress(NoSuchVolume):
-            await _lvm("lvremove", "--yes", self._of(volume))
+            await lvm("lvremove", "--yes", self._of(volume))
 
     def _of(self, volume: str) -> str:
-        return f"{self.name}/{volume}"
+        return f"{self.name}/{volume}".removesuffix("/")

@@ -1,4 +1,4 @@
-"""XFS on a volume: making, mounting, flushing, growing and letting go of it. Most of these can block."""
+"""XFS or ext4 on a volume: making, mounting, flushing, growing and letting go of it. Most of these can block."""
 
 import errno
 import fcntl
@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import commands, libc
+from checkpoint_pool.config import FileSystem
 
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _NO_EXECUTION, _NO_ATIME = 1, 2, 4, 8, 1024
 _DETACH = 2
 _THAW = 0xC0045878
 _GEOMETRY = 0x80705864
 _GROW = 0x4010586E
+_GROW_EXT4 = 0x40086610
 _SHUT_DOWN = 0x8004587D
 _WITHOUT_FLUSH = 2
 
@@ -21,34 +23,57 @@ _WITHOUT_FLUSH = 2
 _PORTABLE = Path("/usr/share/xfsprogs/mkfs/lts_5.15.conf")
 
 
-async def make_file_system(device: Path) -> None:
-    features = ("-c", f"options={_PORTABLE}") if _PORTABLE.exists() else ()
-    await commands.run("mkfs.xfs", "-q", "-f", "-K", *features, "-l", "size=64m", str(device), limit=300)
+async def make_file_system(device: Path, kind: FileSystem) -> None:
+    if kind == "xfs":
+        features = ("-c", f"options={_PORTABLE}") if _PORTABLE.exists() else ()
+        await commands.run("mkfs.xfs", "-q", "-f", "-K", *features, "-l", "size=64m", str(device), limit=300)
+        return
+    extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
+    await commands.run("mkfs.ext4", "-qF", "-m0", "-b4096", "-Jsize=64", "-E", extended, str(device), limit=300)
+    # A job's first run finds its directory empty.
+    await commands.run("debugfs", "-w", "-R", "rmdir lost+found", str(device))
 
 
 def mount(device: Path, directory: Path) -> None:
     """`discard` gives deleted files' blocks back to the pool before a snapshot keeps them."""
-    _mount(device, directory, 0, "nouuid,discard")
+    # ext4 would fill the pool with zeros for its inode tables, which a thin volume gives for nothing.
+    _mount(device, directory, 0, {"xfs": "nouuid,discard", "ext4": "discard,noinit_itable"})
 
 
 def mount_snapshot(device: Path, directory: Path) -> None:
-    _mount(device, directory, _READ_ONLY | _NO_EXECUTION, "nouuid,norecovery")
+    _mount(device, directory, _READ_ONLY | _NO_EXECUTION, {"xfs": "nouuid,norecovery", "ext4": "noload"})
 
 
-def _mount(device: Path, directory: Path, flags: int, options: str) -> None:
+def _mount(device: Path, directory: Path, flags: int, options: dict[FileSystem, str]) -> None:
+    # The volume itself says which it has, since a pool's setting may have changed since it was made.
+    with device.open("rb", buffering=0) as opened:
+        kind: FileSystem = "xfs" if opened.read(4) == b"XFSB" else "ext4"
+    attach(bytes(device), directory, kind, options[kind], flags)
+
+
+def attach(source: bytes, directory: Path, kind: str, options: str, flags: int = 0) -> None:
     directory.mkdir(mode=0o700, exist_ok=True)
     flags |= _NO_SETUID | _NO_DEVICES | _NO_ATIME
     try:
-        libc.call("mount", bytes(device), bytes(directory), b"xfs", flags, options.encode())
+        libc.call("mount", source, bytes(directory), kind.encode(), flags, options.encode())
     except OSError:
         directory.rmdir()
         raise
 
 
+def _table() -> dict[Path, str]:
+    """From the kernel, since looking at a directory itself hangs when its store is gone."""
+    rows = (line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {Path(os.fsdecode(row[4])): row[2].decode() for row in rows}
+
+
+def device_number(directory: Path) -> str | None:
+    """As `MAJOR:MINOR`."""
+    return _table().get(directory)
+
+
 def mounted_under(parent: Path) -> list[Path]:
-    """From the kernel's table, since looking at the directory itself hangs when its store is gone."""
-    points = (os.fsdecode(line.split()[4]) for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return [Path(point) for point in points if os.path.dirname(point) == str(parent)]
+    return [point for point in _table() if point.parent == parent]
 
 
 def unmount(directory: Path) -> None:
@@ -95,13 +120,28 @@ def used(root: int) -> int:
     return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
 
-def device_size(root: int) -> int:
+def _of_device(root: int, attribute: str) -> list[bytes]:
     device = os.fstat(root).st_dev
-    return int(Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/size").read_bytes()) * 512
+    return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/{attribute}").read_bytes().split()
+
+
+def device_size(root: int) -> int:
+    return int(_of_device(root, "size")[0]) * 512
+
+
+def written(root: int) -> int:
+    """The sectors that were written to the device. Before Linux 6.3, a multipath device always says 0."""
+    return int(_of_device(root, "stat")[6])
 
 
 def grow(root: int, size: int) -> None:
-    geometry = fcntl.ioctl(root, _GEOMETRY, bytes(112))
+    try:
+        geometry = fcntl.ioctl(root, _GEOMETRY, bytes(112))
+    except OSError as error:
+        if error.errno != errno.ENOTTY:
+            raise
+        fcntl.ioctl(root, _GROW_EXT4, struct.pack("Q", size // os.fstatvfs(root).f_bsize))
+        return
     block, inode_share, blocks = struct.unpack_from("I24xIQ", geometry)
     if size // block > blocks:
         try:

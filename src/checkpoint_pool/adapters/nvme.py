@@ -1,6 +1,5 @@
 """The kernel's NVMe host, through /dev/nvme-fabrics and sysfs. Other connections on the node are left alone."""
 
-import asyncio
 import errno
 import os
 import re
@@ -10,8 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from checkpoint_pool.adapters import commands
+from checkpoint_pool.config import Store, Transport
 from checkpoint_pool.errors import Unavailable
-from checkpoint_pool.model.fabric import NQN_PREFIX, Host
+from checkpoint_pool.model.fabric import NQN_PREFIX, host_id, host_nqn
 
 KEEP_ALIVE = 5
 MOST_QUEUES = 8
@@ -24,7 +24,6 @@ class Connection(Struct, frozen=True):
     controller: str
     export: str
     address: str
-    source: str
 
 
 def _read(attribute: Path | str) -> str:
@@ -35,9 +34,9 @@ def _read(attribute: Path | str) -> str:
         return ""
 
 
-async def load() -> None:
-    if not Path("/sys/module/nvme_tcp").exists():
-        await commands.run("modprobe", "nvme-tcp")
+async def load(transport: Transport) -> None:
+    if not Path(f"/sys/module/nvme_{transport}").exists():
+        await commands.run("modprobe", f"nvme-{transport}")
     if _read(Path("/sys/module/nvme_core/parameters/multipath")) != "Y":
         raise Unavailable("native NVMe multipath is off: boot the node with nvme_core.multipath=Y")
 
@@ -48,41 +47,37 @@ def connections(export: str | None = None) -> list[Connection]:
         nqn = _read(controller / "subsysnqn")
         if nqn.startswith(NQN_PREFIX) and export in (None, name := nqn.removeprefix(NQN_PREFIX)):
             fields = dict(re.findall(r"(\w+)=([^,]*)", _read(controller / "address")))
-            found.append(Connection(controller.name, name, fields.get("traddr", ""), fields.get("src_addr", "")))
+            found.append(Connection(controller.name, name, fields.get("traddr", "")))
     return found
 
 
-def is_reachable(export: str) -> bool:
-    """Asked every few seconds for every volume, so it reads no more than it must."""
+def is_reachable(*exports: str) -> bool:
+    """Whether each has a live path. Asked every few seconds for every volume, so it reads no more than it must."""
+    wanted = {NQN_PREFIX + export for export in exports}
     with suppress(FileNotFoundError):
         for name in os.listdir(_CONTROLLERS):
-            folder = f"{_CONTROLLERS}/{name}"
-            if _read(f"{folder}/subsysnqn") == NQN_PREFIX + export and _read(f"{folder}/state") == "live":
-                return True
-    return False
+            nqn = _read(f"{_CONTROLLERS}/{name}/subsysnqn")
+            if nqn in wanted and _read(f"{_CONTROLLERS}/{name}/state") == "live":
+                wanted.remove(nqn)
+                if not wanted:
+                    break
+    return not wanted
 
 
-async def reach(address: str, port: int, limit: float) -> None:
-    """The kernel connects one path at a time, for the whole node, and would spend minutes on a dead address."""
-    async with asyncio.timeout(limit):
-        _, writer = await asyncio.open_connection(address, port)
-    writer.close()
-
-
-def connect(export: str, address: str, port: int, host: Host) -> None:
+def connect(export: str, address: str, store: Store, node: str, secret: str | None, queues: int) -> None:
     options = {
-        "transport": "tcp",
+        "transport": store.transport,
         "traddr": address,
-        "trsvcid": port,
+        "trsvcid": store.nvme_port,
         "nqn": f"{NQN_PREFIX}{export}",
-        "hostnqn": host.nqn,
-        "hostid": host.id,
-        "nr_io_queues": min(os.cpu_count() or 1, MOST_QUEUES),
+        "hostnqn": host_nqn(node),
+        "hostid": host_id(node),
+        "nr_io_queues": min(os.cpu_count() or 1, queues),
         "keep_alive_tmo": KEEP_ALIVE,
         "reconnect_delay": 2,
         # I/O waits through any outage. The agent, not a timer, decides when to fail it.
         "ctrl_loss_tmo": -1,
-    } | ({"dhchap_secret": host.secret} if host.secret else {})
+    } | ({"dhchap_secret": secret} if secret else {})
     try:
         with open("/dev/nvme-fabrics", "r+b", buffering=0) as fabrics:
             fabrics.write(",".join(f"{name}={value}" for name, value in options.items()).encode())
@@ -100,6 +95,15 @@ def device(export: str, uuid: str) -> Path | None:
                     (subsystem / "iopolicy").write_text("round-robin")
                     return Path("/dev", namespace.name)
     return None
+
+
+def bypass_schedulers(export: str) -> None:
+    """The kernel gives a path with one queue a scheduler, which only delays what the store orders again."""
+    for each in connections(export):
+        for scheduler in (_CONTROLLERS / each.controller).glob("nvme*/queue/scheduler"):
+            if "[none]" not in _read(scheduler):
+                with suppress(OSError):  # It is being deleted.
+                    scheduler.write_text("none")
 
 
 def disconnect(connection: Connection) -> None:

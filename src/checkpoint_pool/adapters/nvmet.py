@@ -1,13 +1,14 @@
 """The kernel's NVMe target, through configfs. Only the store uses this. What others exported is left alone."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import commands
+from checkpoint_pool.config import Store
 from checkpoint_pool.errors import Unavailable
-from checkpoint_pool.model.fabric import NQN_PREFIX, Host
+from checkpoint_pool.model.fabric import NQN_PREFIX, host_nqn
 
 _ROOT = Path("/sys/kernel/config/nvmet")
 
@@ -36,16 +37,26 @@ def _link(link: Path, target: Path) -> None:
 
 
 class Target:
-    def __init__(self, addresses: Iterable[str], port: int) -> None:
-        self._addresses, self._port = list(addresses), str(port)
+    def __init__(self, store: Store) -> None:
+        self._addresses, self._port, self._transport = (
+            list(store.fabrics.values()),
+            str(store.nvme_port),
+            store.transport,
+        )
 
     async def load(self) -> None:
-        await commands.run("modprobe", "nvmet-tcp")
+        await commands.run("modprobe", f"nvmet-{self._transport}")
+
+    def secret_of(self, node: str) -> str:
+        """The one that is in force, if the node has an export."""
+        key = _ROOT / "hosts" / host_nqn(node) / "dhchap_key"
+        return key.read_text().strip() if key.exists() else ""
 
     def exports(self) -> list[str]:
         return [path.name.removeprefix(NQN_PREFIX) for path in (_ROOT / "subsystems").glob(f"{NQN_PREFIX}*")]
 
-    def define(self, name: str, device: Path, uuid: str, hosts: Sequence[Host]) -> None:
+    def define(self, name: str, device: Path, uuid: str, nodes: Mapping[str, str]) -> None:
+        """`nodes` has the secret of each, or nothing."""
         subsystem = _subsystem(name)
         namespace = subsystem / "namespaces" / "1"
         with _doing(f"export {name}"):
@@ -54,12 +65,12 @@ class Target:
             _set(namespace / "device_path", str(device))
             _set(namespace / "device_uuid", uuid)
             _set(namespace / "enable", "1")
-            for host in hosts:
-                entry = _ROOT / "hosts" / host.nqn
+            for node, secret in nodes.items():
+                entry = _ROOT / "hosts" / host_nqn(node)
                 entry.mkdir(exist_ok=True)
-                if host.secret:
-                    _set(entry / "dhchap_key", host.secret)
-                _link(subsystem / "allowed_hosts" / host.nqn, entry)
+                if secret:
+                    _set(entry / "dhchap_key", secret)
+                _link(subsystem / "allowed_hosts" / entry.name, entry)
 
     def publish(self, names: Sequence[str]) -> list[str]:
         """Gives the addresses that cannot be served yet.
@@ -114,7 +125,7 @@ class Target:
 
     def _port_at(self, address: str) -> Path:
         wanted = {
-            "addr_trtype": "tcp",
+            "addr_trtype": self._transport,
             "addr_adrfam": "ipv6" if ":" in address else "ipv4",
             "addr_trsvcid": self._port,
             "addr_traddr": address,

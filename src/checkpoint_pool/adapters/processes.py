@@ -38,6 +38,10 @@ def is_exiting(pid: int) -> bool:
     return not fields or bool(int(fields[6]) & _EXITING)
 
 
+def process_of(thread: int) -> int:
+    return int(group[1]) if (group := re.search(rb"Tgid:\s([0-9]+)", _read(thread, "status"))) else thread
+
+
 def words(pid: int) -> list[str]:
     return [os.fsdecode(word) for word in _read(pid, "cmdline").split(b"\0")[:-1]]
 
@@ -83,8 +87,8 @@ def open_flags(thread: int) -> int | None:
     return None
 
 
-def writers(device: int, uid: int) -> Iterator[tuple[int, Mode]]:
-    """Each of the device's files that the user can write to now, as a descriptor that lasts until the next.
+def writers(device: int, uid: int) -> Iterator[tuple[int, Mode, int]]:
+    """Each of the device's files that the user can write to now: a descriptor that lasts until the next, and the pid.
 
     Nothing here touches another file system, since one that is dead would block it.
     """
@@ -111,8 +115,9 @@ def writers(device: int, uid: int) -> Iterator[tuple[int, Mode]]:
             with suppress(OSError):
                 descriptor = os.open(path, os.O_PATH)
                 try:
-                    if os.fstat(descriptor).st_dev == device:
-                        yield descriptor, mode
+                    # Not fstat, which on NFS would wait for the file's writes.
+                    if _read("self", f"fdinfo/{descriptor}").split()[5] in mounts[os.readlink(f"/proc/{pid}/ns/mnt")]:
+                        yield descriptor, mode, int(pid)
                 finally:
                     os.close(descriptor)
 

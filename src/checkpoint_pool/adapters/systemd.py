@@ -5,26 +5,36 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Coroutine
+import sys
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from checkpoint_pool.adapters import commands
-from checkpoint_pool.errors import Refused
+from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model import places
 
 
-def run_service(name: str, service: Coroutine[Any, Any, None]) -> None:
-    """Runs the host's only instance of a service. SIGTERM cancels it."""
+def run_service(name: str, service: Coroutine[Any, Any, None], check: Callable[[], object]) -> None:
+    """Runs the host's only instance of a service. SIGTERM cancels it, and SIGHUP starts it anew if `check` passes."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     os.umask(0o022)
     places.RUN.mkdir(exist_ok=True)
 
+    def reload() -> None:
+        try:
+            check()
+        except Failure as failure:
+            return logging.error("not reloaded, so the running configuration stays in force: %s", failure)
+        logging.info("reloading")
+        os.execv(sys.executable, sys.orig_argv)
+
     async def until_stopped() -> None:
         task = asyncio.create_task(service)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
         await asyncio.wait([task])
         if task.cancelled():
             # Nothing is tidied: every service recovers from a kill, and a thread may be stuck in I/O.

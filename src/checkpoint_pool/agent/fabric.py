@@ -2,24 +2,23 @@
 
 import asyncio
 import secrets
-import socket
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from checkpoint_pool.adapters import mounts, nvme, plugin, tasks
+from checkpoint_pool.adapters import mounts, network, nvme, plugin, tasks
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model import places
-from checkpoint_pool.model.fabric import Host
 from checkpoint_pool.model.manifest import Manifest
 from checkpoint_pool.model.probe import Export, Probe, Stage, StageName
-from checkpoint_pool.rpc.agent_calls import Prove
+from checkpoint_pool.rpc.agent_calls import Prove, Reach
 from checkpoint_pool.trees import checksums
 
 REACH_LIMIT = 3
+GLANCE_LIMIT = 1.5
 STAGE_LIMIT = 30
 
 
@@ -28,9 +27,9 @@ def _described(error: BaseException) -> str:
 
 
 class Fabric:
-    def __init__(self, config: Config, node: str, host: Host) -> None:
+    def __init__(self, config: Config, node: str) -> None:
         self.node = node
-        self._config, self._host = config, host
+        self._config = config
         self._in_use: Counter[str] = Counter()
 
     @contextmanager
@@ -46,22 +45,34 @@ class Fabric:
         strays = {each.export for each in nvme.connections()} - self._in_use.keys()
         await asyncio.gather(*map(self.disconnect, strays))
 
+    async def reach(self, call: Reach) -> list[str]:
+        stores = {name: self._config.stores[name] for name in call.stores if name in self._config.stores}
+        answers = await asyncio.gather(
+            *(network.any_answers(each.fabrics.values(), each.port, GLANCE_LIMIT) for each in stores.values())
+        )
+        near = {name for name, answer in zip(stores, answers, strict=True) if answer}
+        return [name for name in call.stores if name not in near]
+
+    def own_addresses(self, store: str) -> dict[str, str]:
+        """By fabric."""
+        return network.sources(self._config.stores[store].fabrics) if store in self._config.stores else {}
+
     async def prove(self, call: Prove) -> Probe:
         directory = places.PROBES / secrets.token_hex(6)
         with self.using(call.export):
             try:
-                probe = await self.bring_up(call.export, directory, mounts.mount_snapshot)
+                probe = await self.bring_up(call.export, directory, writable=False)
             finally:
                 await self.disconnect(call.export.name, then_unmount=directory)
         return probe
 
-    async def bring_up(self, export: Export, directory: Path, mount: Callable[[Path, Path], None]) -> Probe:
+    async def bring_up(self, export: Export, directory: Path, writable: bool) -> Probe:
         """Stops at the first stage that fails. The caller cleans up."""
         dead: dict[str, str] = {}
         damage: str | None = None
 
         async def connect() -> None:
-            dead.update(await self.connect(export))
+            dead.update(await self.connect(export, writable))
             if len(dead) == len(self._config.stores[export.store].fabrics):
                 reasons = ", ".join(dict.fromkeys(dead.values()))
                 raise Failure(f"cannot connect on fabric {' or '.join(dead)} ({reasons})")
@@ -69,7 +80,7 @@ class Fabric:
         async def attach() -> None:
             while not (device := nvme.device(export.name, export.uuid)):  # noqa: ASYNC110 - sysfs has no events
                 await asyncio.sleep(0.01)
-            await tasks.in_thread(mount, device, directory)
+            await tasks.in_thread(mounts.mount if writable else mounts.mount_snapshot, device, directory)
 
         async def read() -> None:
             nonlocal damage
@@ -103,24 +114,21 @@ class Fabric:
         if store not in self._config.stores:
             raise Failure(f"the node's {places.CONFIG} has no such store")
         await plugin.require_current()
-        await nvme.load()
-        addresses = self._config.stores[store].fabrics.values()
-        for address in addresses:
-            family = socket.AF_INET6 if ":" in address else socket.AF_INET
-            with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
-                # Looks up the route, and sends nothing.
-                return route.connect((address, 1))
-        raise Failure(f"no route to {' or '.join(addresses)}")
+        await nvme.load(self._config.stores[store].transport)
+        if not self.own_addresses(store):
+            raise Failure(f"no route to {' or '.join(self._config.stores[store].fabrics.values())}")
 
-    async def connect(self, export: Export) -> dict[str, str]:
+    async def connect(self, export: Export, writable: bool) -> dict[str, str]:
         """Adds the paths that are missing. Gives the fabrics that failed, with the reasons."""
         store = self._config.stores[export.store]
         present = {each.address for each in nvme.connections(export.name)}
         missing = {name: address for name, address in store.fabrics.items() if address not in present}
 
         async def add(address: str) -> None:
-            await nvme.reach(address, store.nvme_port, REACH_LIMIT)
-            await tasks.in_thread(nvme.connect, export.name, address, store.nvme_port, self._host)
+            # The kernel connects one path at a time, for the whole node, and would spend minutes on a dead address.
+            await network.knock(address, store.nvme_port if store.transport == "tcp" else store.port, REACH_LIMIT)
+            secret, queues = export.secrets.get(self.node), nvme.MOST_QUEUES if writable else 1
+            await tasks.in_thread(nvme.connect, export.name, address, store, self.node, secret, queues)
 
         results = await asyncio.gather(*map(add, missing.values()), return_exceptions=True)
         return {name: _described(error) for name, error in zip(missing, results, strict=True) if error}
@@ -132,7 +140,3 @@ class Fabric:
         await asyncio.gather(*(tasks.in_thread(nvme.disconnect, each) for each in nvme.connections(export)))
         if then_unmount:
             await tasks.in_thread(mounts.unmount, then_unmount)
-
-
-def own_addresses(export: str) -> tuple[str, ...]:
-    return tuple(sorted(each.source for each in nvme.connections(export) if each.source))

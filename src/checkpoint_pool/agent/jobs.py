@@ -7,24 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import mounts, tasks
-from checkpoint_pool.adapters.nvme import is_reachable
-from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.agent import record as records
-from checkpoint_pool.agent.fabric import Fabric
+from checkpoint_pool.agent.attachment import Attachment
+from checkpoint_pool.agent.host import Host
 from checkpoint_pool.agent.record import JobFiles, Record
-from checkpoint_pool.agent.volume import Volume
-from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model import places
 from checkpoint_pool.model.hook import HookEnvironment
 from checkpoint_pool.model.probe import Probe, Stage
+from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.text import printable
 from checkpoint_pool.rpc.agent_calls import Epilog, Prolog, Save, Verified
 from checkpoint_pool.rpc.channel import Channel
-from checkpoint_pool.rpc.client import Cluster
+from checkpoint_pool.rpc.client import patiently
 from checkpoint_pool.rpc.controller_calls import Bounce
-from checkpoint_pool.rpc.store_calls import Checked, Collect, Grant, Judge, Note
-from checkpoint_pool.rules import placement
+from checkpoint_pool.rpc.store_calls import Checked, Collect, Grant, Judge
 
 LONGEST_LABEL = 200
 STALE = 600
@@ -33,35 +30,34 @@ log = logging.getLogger(__name__)
 
 
 class Jobs:
-    def __init__(self, config: Config, cluster: Cluster, fabric: Fabric, slurm: Slurm) -> None:
-        self._config, self._cluster, self._fabric, self._slurm = config, cluster, fabric, slurm
-        self.volumes: list[Volume] = []
+    def __init__(self, host: Host) -> None:
+        self._host, self._cluster, self._fabric = host, host.cluster, host.fabric
+        self.attachments: list[Attachment] = []
         self._locks = tasks.Locks()
 
-    def _add(self, record: Record) -> Volume:
-        store = self._cluster.stores[record.export.store]
-        self.volumes.append(Volume(record, self._config, self._fabric, store, self._slurm))
-        return self.volumes[-1]
+    def _add(self, record: Record) -> Attachment:
+        self.attachments.append(Attachment(record, self._host))
+        return self.attachments[-1]
 
     def adopt(self) -> None:
         """Takes over from the agent before this one."""
         mounted = mounts.mounted_under(places.DIRS)
         for record in records.records():
-            volume = self._add(record)
+            attachment = self._add(record)
             if record.mounted and record.verdict is None and record.directory in mounted:
-                volume.start(adopted=True)
+                attachment.start(adopted=True)
             else:
-                volume.detach()
+                attachment.detach()
         for directory in places.PROBES.iterdir():
             tasks.in_thread(mounts.unmount, directory)
 
     async def tidy(self) -> float:
-        self.volumes = [volume for volume in self.volumes if not volume.is_finished]
-        for volume in self.volumes:
+        self.attachments = [volume for volume in self.attachments if not volume.is_finished]
+        for volume in self.attachments:
             if not volume.in_use:
                 volume.detach()
         await self._fabric.drop_strays()
-        jobs = {str(volume.record.series.claim.job) for volume in self.volumes}
+        jobs = {str(volume.record.series.claim.job) for volume in self.attachments}
         for folder in places.JOBS.iterdir():
             if folder.name not in jobs and time.time() - folder.stat().st_mtime > STALE:
                 JobFiles(int(folder.name)).clear()
@@ -73,9 +69,8 @@ class Jobs:
         claim, files = hook.claim, JobFiles(hook.claim.job)
         async with self._locks(claim.job):
             try:
-                store = self._cluster.store_of(hook.options.get("pool", "").strip())
-                grant = await store.insist(Collect(claim.identity, self._fabric.node))
-                await self._attach(grant)
+                pool = hook.options.get("pool", "").strip()
+                await self._attach(await patiently(15)(self._collect, pool, claim.identity))
             except (Failure, OSError) as error:
                 cause = printable(str(error))
                 log.warning("job %s: %s", claim.label, cause)
@@ -86,33 +81,69 @@ class Jobs:
                     "refused", await self._cluster.controller.insist(Bounce(claim, self._fabric.node, cause)), claim.uid
                 )
 
+    def _is_mounted(self, series: Series) -> bool:
+        same = (
+            each
+            for each in self.attachments
+            if (each.record.series.key, each.record.series.epoch) == (series.key, series.epoch)
+        )
+        return any(each.record.mounted and each.in_use for each in same)
+
+    async def _collect(self, pool: str, identity: str) -> Grant:
+        """From whichever store is the series' home. One that is silent does not hold that up."""
+        node = self._host.name
+        asking = [
+            asyncio.ensure_future(each.ask(Collect(identity, node))) for each in self._cluster.stores_of(pool).values()
+        ]
+        problem: Failure = Refused(f"pool {pool} has no volume for this job on {node}")
+        try:
+            for reply in asyncio.as_completed(asking):
+                try:
+                    grant = await reply
+                except Failure as failure:
+                    problem = failure
+                    continue
+                if (
+                    grant
+                    and grant.series.run
+                    and (node not in grant.series.run.hosts or self._is_mounted(grant.series))
+                ):
+                    return grant
+                if grant:
+                    problem = Refused(
+                        f"run {grant.series.epoch} has been on this node before, and may have left a write half done"
+                    )
+        finally:
+            for each in asking:
+                each.cancel()
+        raise problem
+
     async def _attach(self, grant: Grant) -> None:
-        series, store = grant.series, self._cluster.stores[grant.export.store]
-        same = [each for each in self.volumes if each.record.export.name == grant.export.name]
-        if any(each.record.mounted and each.in_use for each in same):
+        series = grant.series
+        if self._is_mounted(series):
             return
-        if same or (series.run and series.run.attached):
-            raise Failure(f"run {series.epoch} has been on this node before, and may have left a write half done")
-        for earlier in [each for each in self.volumes if each.record.series.key == series.key]:
+        for earlier in [each for each in self.attachments if each.record.series.key == series.key]:
+            if (earlier.record.series.epoch, earlier.record.series.term) == (series.epoch, series.term):
+                raise Failure(f"run {series.epoch} has been on this node before")
             await earlier.abandon()
-        record = Record(series=series, export=grant.export, shape=grant.shape, since=time.time())
+        record = Record(
+            series=series,
+            node=self._host.name,
+            export=grant.export,
+            peers=grant.peers,
+            shape=grant.shape,
+            since=time.time(),
+        )
         record.files.clear()
         record.write()
-        volume = self._add(record)
+        attachment = self._add(record)
         try:
-            probe = await self._fabric.bring_up(grant.export, record.directory, mounts.mount)
-            if probe.failed or probe.dead_fabrics:
-                finding = placement.finding(probe, self._config.contacts)
-                await store.insist(Note(series.key, series.epoch, "probe", finding, probe=probe))
-                if probe.failed:
-                    raise Failure(finding)
-            await volume.start()
-            await volume.report_addresses()
+            await attachment.attach()
         except BaseException:
-            await volume.abandon()
+            await attachment.abandon()
             raise
         greeting = list(grant.greeting)
-        if not volume.is_watched:
+        if not attachment.is_watched:
             greeting.append(
                 "this node cannot watch writes (it needs Linux 5.9), so only `sckpt save` makes checkpoints"
             )
@@ -122,32 +153,35 @@ class Jobs:
 
     def _hand_over(self, record: Record, greeting: list[str]) -> None:
         series, owner = record.series, record.series.claim.uid
-        assert series.run
-        variables = {"CHECKPOINT_DIR": str(record.directory), "CHECKPOINT_RESTORED": series.run.restored_ref}
+        variables = {"CHECKPOINT_DIR": str(record.directory), "CHECKPOINT_RESTORED": record.run.restored_ref}
+        if record.ranked:
+            variables["CHECKPOINT_PEERS"] = str(record.peer_directory) if record.peers else ""
         variables |= {f"APPTAINERENV_{name}": value for name, value in variables.items()}
         variables["SCKPT_JOB"] = str(series.claim.job)
-        record.files.put("greeting", "".join(f"checkpoint-pool: {printable(line)}\n" for line in greeting), owner)
-        if series.options.verify and series.run.restored_ref:
+        if record.leads:
+            record.files.put("greeting", "".join(f"checkpoint-pool: {printable(line)}\n" for line in greeting), owner)
+        # Only a node that was given a volume of the checkpoint has something to check.
+        if series.options.verify and record.export and record.export.sample:
             record.files.put("verify", series.options.verify, owner)
         record.files.put("environment", "".join(f"{name}\0{value}\0" for name, value in variables.items()), owner)
 
     async def epilog(self, call: Epilog, channel: Channel) -> None:
         _require_root(channel)
         async with self._locks(call.job):
-            for volume in [each for each in self.volumes if each.record.series.claim.job == call.job]:
+            for volume in [each for each in self.attachments if each.record.series.claim.job == call.job]:
                 await self._finish(volume)
             JobFiles(call.job).clear()
 
-    async def _finish(self, volume: Volume) -> None:
+    async def _finish(self, volume: Attachment) -> None:
         """The node goes back into service without waiting for a store that is out of reach."""
         reporting = volume.detach()
-        while not (reporting.done() or volume.detached.is_set()) and is_reachable(volume.record.export.name):
+        while not (reporting.done() or volume.released.is_set()) and volume.is_reachable():
             await asyncio.wait([reporting], timeout=0.2)
         await asyncio.wait([reporting], timeout=3)
 
-    def _volume_at(self, directory: str, channel: Channel) -> Volume:
+    def _volume_at(self, directory: str, channel: Channel) -> Attachment:
         uid = channel.credentials()[1]
-        for volume in reversed(self.volumes):
+        for volume in reversed(self.attachments):
             if volume.record.directory == Path(directory) and uid in (0, volume.record.series.claim.uid):
                 return volume
         raise Refused(
@@ -158,10 +192,9 @@ class Jobs:
     async def save(self, call: Save, channel: Channel) -> str:
         volume = self._volume_at(call.directory, channel)
         series = volume.record.series
-        checkpoint = await (await volume.saver()).save(checked_label(call.label))
+        checkpoint = await volume.save(checked_label(call.label))
         if call.wait:
-            store = self._cluster.stores[volume.record.export.store]
-            await store.insist(Checked(series.key, checkpoint.number))
+            await self._cluster.store(series.home).insist(Checked(series.key, checkpoint.number))
         return checkpoint.ref(series)
 
     async def verified(self, call: Verified, channel: Channel) -> None:
@@ -170,13 +203,13 @@ class Jobs:
         assert series.run
         if not record.files.has("verify"):
             return
-        probe = Probe(self._fabric.node, record.export.store, (Stage("application", call.seconds, error),))
+        probe = Probe(self._fabric.node, series.home, (Stage("application", call.seconds, error),))
         cause = f"{series.run.restored_ref} failed --checkpoint-verify ({error})"
         if error:
             record.files.put("refused", f"{cause}. The next run starts from an older checkpoint", series.claim.uid)
         record.files.drop("verify")
         with suppress(Failure):  # Then the next run makes the check again.
-            await self._cluster.stores[record.export.store].insist(Judge(series.key, series.epoch, probe))
+            await self._cluster.store(series.home).insist(Judge(series.key, series.epoch, probe))
         if error:
             with suppress(Failure):
                 await self._cluster.controller.insist(Bounce(series.claim, self._fabric.node, cause))

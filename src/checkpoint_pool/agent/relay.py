@@ -1,19 +1,27 @@
 """Passes a user's command on to the store that has the series, under the uid that the kernel gives."""
 
 import asyncio
-from typing import Any
+from collections.abc import Mapping
+from difflib import SequenceMatcher
 
 from msgspec.structs import replace
 
+from checkpoint_pool.adapters import commands
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model.load import Load
+from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.reports import PoolReport, SeriesReport
 from checkpoint_pool.rpc import user_calls as calls
 from checkpoint_pool.rpc.channel import Channel
-from checkpoint_pool.rpc.client import Cluster, Peer
+from checkpoint_pool.rpc.client import Cluster, Peer, outcomes
 from checkpoint_pool.rpc.server import Relayed
 from checkpoint_pool.rpc.wire import R
+from checkpoint_pool.rules import capacity
 from checkpoint_pool.rules.pools import pool_report
+
+GRACE = 1.5
+"""Once one store has a series, how long the others may take to show newer records of it."""
 
 AboutSeries = (
     calls.Locate
@@ -34,39 +42,42 @@ class Relay:
         self._config, self._cluster = config, cluster
 
     async def _everywhere(self, call: calls.OfUser[R], channel: Channel) -> dict[str, R | Failure]:
-        async def ask(store: Peer) -> R | Failure:
-            try:
-                return await store.ask(replace(call, uid=channel.credentials()[1]))
-            except Failure as failure:
-                return failure
-
-        stores = self._cluster.stores
-        return dict(zip(stores, await asyncio.gather(*map(ask, stores.values())), strict=True))
+        call = replace(call, uid=channel.credentials()[1])
+        return await outcomes({name: store.ask(call) for name, store in self._cluster.stores.items()})
 
     async def pools(self, call: calls.Pools, channel: Channel) -> list[PoolReport]:
-        replies = await self._everywhere(call, channel)
+        replies = await self._everywhere(calls.Standings(), channel)
+        user = await asyncio.to_thread(commands.user_name, channel.credentials()[1])
+
+        def standing(store: str, pool: str) -> calls.Standing:
+            reply = replies[store]
+            if isinstance(reply, Failure):
+                return calls.Standing(Load(problem=str(reply)), 0)
+            return reply.get(pool) or calls.Standing(Load(problem=f"{store} has another configuration"), 0)
+
         reports = []
         for name, pool in self._config.pools.items():
-            reply = replies[self._config.store_of(name)]
-            served = [each for each in reply if each.name == name] if isinstance(reply, list) else []
-            problem = "its store has another configuration" if isinstance(reply, list) else str(reply)
-            reports += served or [pool_report(name, pool, problem)]
+            found = {store: standing(store, name) for store in pool.stores}
+            loads, own = {store: each.load for store, each in found.items()}, sum(each.own for each in found.values())
+            reports.append(pool_report(name, pool, loads, capacity.quota(pool.quotas.users, user), own))
         return reports
 
-    async def list_series(self, call: calls.ListSeries, channel: Channel) -> list[SeriesReport]:
-        found: list[SeriesReport] = []
-        for reply in (await self._everywhere(call, channel)).values():
-            if isinstance(reply, Failure):
-                raise _try_later(reply)
-            found += reply
-        return sorted(found, key=lambda each: each.created)
+    async def list_all(self, call: calls.ListAll, channel: Channel) -> calls.Listing:
+        replies = await self._everywhere(calls.ListSeries(deleted=True), channel)
+        found = [(store, each) for store, reply in replies.items() if isinstance(reply, list) for each in reply]
+        found.sort(key=lambda pair: (pair[1].term, pair[1].store, pair[0] == pair[1].store))
+        best = {each.key: each for _, each in found}.values()
+        return calls.Listing(
+            sorted((each for each in best if call.deleted or each.state != "deleted"), key=lambda each: each.created),
+            [str(_try_later(reply)) for reply in replies.values() if isinstance(reply, Failure)],
+        )
 
     async def save_job(self, call: calls.SaveJob, channel: Channel) -> str:
         return await self._cluster.controller.ask(replace(call, uid=channel.credentials()[1]))
 
     async def about_series(self, call: AboutSeries, channel: Channel) -> Relayed:
-        store = await self._store_with(call, channel)
         try:
+            store = await store_with(self._cluster.stores, call.ref, channel.credentials()[1])
             async with store.converse(replace(call, uid=channel.credentials()[1])) as upstream:
                 requests = asyncio.create_task(_pass_on(channel, upstream))
                 try:
@@ -77,17 +88,42 @@ class Relay:
             raise _try_later(error) from None
         return Relayed()
 
-    async def _store_with(self, call: calls.OfRef[Any], channel: Channel) -> Peer:
-        stores = self._cluster.stores
-        if len(stores) == 1:
-            return next(iter(stores.values()))
-        replies = list((await self._everywhere(calls.Locate(call.ref), channel)).values())
-        found = [reply for reply in replies if isinstance(reply, SeriesReport)]
-        if found:
-            return stores[max(found, key=lambda each: (each.state != "deleted", each.created)).store]
-        failures = [reply for reply in replies if isinstance(reply, Failure)] or [Refused("there is no pool")]
+
+async def store_with(stores: Mapping[str, Peer], ref: Ref, uid: int) -> Peer:
+    """The series' home, or while that is silent, a store that follows it."""
+    if len(stores) == 1:
+        return next(iter(stores.values()))
+    asking = {asyncio.ensure_future(store.ask(calls.Locate(ref, uid=uid))): name for name, store in stores.items()}
+    found: dict[str, SeriesReport] = {}
+    failures: list[BaseException] = [Refused("there is no pool")] * (not stores)
+    try:
+        while asking:
+            done, _ = await asyncio.wait(asking, timeout=GRACE if found else None, return_when=asyncio.FIRST_COMPLETED)
+            if not done:
+                break
+            for each in done:
+                name = asking.pop(each)
+                if failure := each.exception():
+                    failures.append(failure)
+                else:
+                    found[name] = each.result()
+    finally:
+        for each in asking:
+            each.cancel()
+    if not found:
         # An unreachable store is never an empty one.
-        raise _try_later(max(failures, key=lambda each: (isinstance(each, Unavailable), "nearest" in str(each))))
+        raise max(
+            failures, key=lambda each: (isinstance(each, Unavailable), "several" in str(each), _likeness(ref, each))
+        )
+    key = max(found.values(), key=lambda each: (each.uid == uid, each.state != "deleted", each.created)).key
+    same = [name for name, each in found.items() if each.key == key]
+    return stores[max(same, key=lambda name: (found[name].term, found[name].store, name == found[name].store))]
+
+
+def _likeness(ref: Ref, failure: BaseException) -> float:
+    """Each store names its own nearest series. The one with the nearest of all is the one to quote."""
+    nearest = str(failure).partition("The nearest are ")[2].partition(", ")[0].partition(". ")[0]
+    return SequenceMatcher(None, nearest, ref.series).ratio() if nearest else -1
 
 
 def _try_later(failure: Failure) -> Failure:

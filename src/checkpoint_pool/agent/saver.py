@@ -1,28 +1,30 @@
-"""Makes one run's checkpoints: on `save`, when its writes have settled, and in answer to its signal."""
+"""The leader's making of checkpoints: on `save`, when the run's writes have settled, and in answer to its signal."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
-from msgspec.structs import replace
-
-from checkpoint_pool.adapters import mounts, tasks
-from checkpoint_pool.adapters.freezer import FREEZE_LIMIT, freezer
-from checkpoint_pool.adapters.nvme import is_reachable
-from checkpoint_pool.agent.record import Record
-from checkpoint_pool.agent.watcher import CALM, Watcher
+from checkpoint_pool.adapters import tasks
+from checkpoint_pool.adapters.freezer import FREEZE_LIMIT
+from checkpoint_pool.agent.crew import Crew
+from checkpoint_pool.agent.volume import POLL, Volume
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model.crew import Sight
 from checkpoint_pool.model.series import Checkpoint
 from checkpoint_pool.model.units import show_time
-from checkpoint_pool.rpc.client import Peer, patiently
+from checkpoint_pool.rpc.client import Peer, patiently, replies
+from checkpoint_pool.rpc.crew_calls import Conclude, Flush, Freeze, Look, Ripe, SaveAll, Tell, Thaw
 from checkpoint_pool.rpc.store_calls import Frozen, Snapshot
+from checkpoint_pool.rules import groups
 from checkpoint_pool.rules.writes import SETTLE
 
 STORE_PATIENCE = 12
-POLL = 0.25
+GATHERING = 0.25
+TOGETHER = 10
+"""On several nodes, a save within this many seconds of another shares its checkpoint if nothing was written since."""
 
 log = logging.getLogger(__name__)
 
@@ -36,86 +38,118 @@ class _Question:
     answer: asyncio.Future[int]
 
 
+@dataclass
+class _Saved:
+    checkpoint: Checkpoint
+    covers: float
+    """It holds all that was written until this moment."""
+    written: dict[str, int]
+
+
 class Saver:
-    def __init__(self, record: Record, root: int, store: Peer, watcher: Watcher | None, patience: int) -> None:
-        self._record, self._root, self._store, self._watcher = record, root, store, watcher
+    def __init__(self, volume: Volume, crew: Crew, home: Peer, patience: int) -> None:
+        self._volume, self._record, self._crew, self._home = volume, volume.record, crew, home
         self._patience = patience
+        self._ranks = self._record.others if self._record.ranked else ()
+        self._guests = () if self._record.ranked else self._record.others
         self.lock = asyncio.Lock()
-        self._flushing: asyncio.Future[None] | None = None
-        self._last_save: tuple[float, Checkpoint] | None = None
+        self._last_save: _Saved | None = None
         self._question: _Question | None = None
         self._newest = 0
+        self._written_elsewhere = 0.0
+        self._nudged = False
+        self._obstacle: str | None = None
         self.over = False
-        self.obstacle: str | None = None
         self.failed_at: float | None = None
 
     @property
-    def asked_at(self) -> float | None:
-        return self._question.asked if self._question else None
+    def _last_write(self) -> float:
+        return max(self._volume.watcher.writes.last if self._volume.watcher else 0, self._written_elsewhere)
 
-    async def save(self, label: str) -> Checkpoint:
+    def _note_obstacle(self, obstacle: str | None) -> None:
+        self._obstacle = obstacle
+        if self._volume.tending:
+            self._volume.tending.obstacle = obstacle
+
+    async def save(self, call: SaveAll) -> Checkpoint:
         arrived = time.monotonic()
-        series = self._record.series
-        if not series.saves:
-            self._record.series = series = replace(series, saves=True)
-            self._record.write()
-            if self._watcher:
-                self._watcher.writes.when = series.when
+        self._volume.note_save()
         async with self.lock:
             # Saves that arrive together, as those of a job's ranks do, make one checkpoint.
-            if self._last_save and self._last_save[0] >= arrived and self._last_save[1].label == label:
-                return self._last_save[1]
+            last = self._last_save
+            if last and last.covers >= arrived and last.checkpoint.label == call.label:
+                return last.checkpoint
+            if self._record.others:
+                await asyncio.sleep(arrived + GATHERING - time.monotonic())
             try:
-                checkpoint: Checkpoint | None = await patiently(STORE_PATIENCE)(self._take, "save", label, None)
+                checkpoint: Checkpoint | None = await patiently(STORE_PATIENCE)(self._take, "save", call.label, None)
             except Unavailable as error:
                 self.failed_at = time.monotonic()
                 raise Unavailable(
-                    f"no checkpoint was made: {error}. The job can go on, and save again when the store is back"
+                    f"no checkpoint was made: {error}. The job can go on, and save again when that is back"
                 ) from None
         assert checkpoint
         self._answered(checkpoint)
         return checkpoint
 
+    async def ripe(self, call: Ripe) -> None:
+        self._nudged = True
+        self._volume.stirred.set()
+
+    async def tell(self, call: Tell) -> None:
+        if self._volume.watcher:
+            await tasks.in_thread(self._volume.watcher.hear, call.node, call.news)
+
     async def watch(self) -> None:
         """Takes the automatic snapshots, until it is cancelled."""
-        watcher, blocked_for, named = self._watcher, 0.0, asyncio.Event()
-        if watcher:
-            watcher.on_naming = partial(asyncio.get_running_loop().call_soon_threadsafe, named.set)
+        watcher, blocked_for = self._volume.watcher, 0.0
         while watcher:
-            await asyncio.sleep(POLL + blocked_for)
-            # The agent shares the node with the job, so it polls quickly only while files come and go.
-            named.clear()
-            if time.monotonic() - watcher.named_at > CALM:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(named.wait(), SETTLE)
+            await self._volume.pause(blocked_for)
             question = self._question
-            asked = question is not None and watcher.writes.last > question.asked
-            if not watcher.is_ripe(asked):
+            if question and self._ranks:
+                self._volume.stirred.set()
+            elif not (self._nudged or watcher.is_ripe(question is not None and watcher.writes.last > question.asked)):
                 blocked_for = 0
                 continue
-            label = question.label if question and asked else ""
+            self._nudged = False
             try:
-                checkpoint = await asyncio.shield(
-                    self._take_if_clear(watcher, "signal" if asked else watcher.writes.when, label, asked)
-                )
+                checkpoint = await asyncio.shield(self._take_if_ripe(watcher.writes.when))
             except (Failure, OSError) as failure:
-                self.obstacle, checkpoint = str(failure), None
-            blocked_for = 0 if checkpoint else min(blocked_for + POLL, 3)
-            if checkpoint and asked:
-                self._answered(checkpoint)
+                self._note_obstacle(str(failure))
+                checkpoint = None
+            blocked_for = 0 if checkpoint else min(blocked_for + POLL, 1 if self._ranks else 3)
 
-    async def _take_if_clear(self, watcher: Watcher, reason: str, label: str, asked: bool | None) -> Checkpoint | None:
-        """With `asked` None, the writes need not be ripe."""
+    async def _hear(self, sights: Mapping[str, Sight]) -> dict[str, Sight]:
+        for node, sight in sights.items():
+            if sight.news:
+                await self.tell(Tell(node, sight.news))
+            self._written_elsewhere = max(self._written_elsewhere, time.monotonic() - sight.quiet)
+        return dict(sights)
+
+    async def _look(self) -> dict[str, Sight]:
+        """The others come first, since what they tell changes what the leader sees."""
+        call = Look(time.monotonic() - self._question.asked if self._question else None)
+        others = await self._hear(await self._crew.ask(self._record.others, call))
+        sights = {self._record.node: await self._volume.look(call)} | others
+        self._note_obstacle(groups.obstacle(sights))
+        return sights
+
+    async def _take_if_ripe(self, when: str) -> Checkpoint | None:
         async with self.lock:
-            before = watcher.writes.changes
-            self.obstacle, changes = await tasks.in_thread(watcher.look)
-            if self.obstacle or changes != before or not (asked is None or watcher.is_ripe(asked)):
+            question, sights = self._question, await self._look()
+            if self._obstacle or not groups.is_ripe(sights):
                 return None
-            return await self._take(reason, label, changes)
+            if question is None or self._last_write <= question.asked:
+                return await self._take(when, "", sights)
+            if checkpoint := await self._take("signal", question.label, sights):
+                self._answered(checkpoint)
+            return checkpoint
 
     def expect(self, label: str) -> None:
         if self._question is None:
             self._question = _Question(time.monotonic(), label, asyncio.get_running_loop().create_future())
+            self._volume.asked_at = self._question.asked
+            self._volume.stirred.set()
 
     async def answer(self) -> int:
         """The number of the checkpoint that the signal caused, or 0 if the job wrote and then ended."""
@@ -124,78 +158,94 @@ class Saver:
             return self._newest
         try:
             while not question.answer.done():
-                last = self._watcher.writes.last if self._watcher else 0
+                last = self._last_write
                 if self.over and last > question.asked:
                     return 0
                 if self.over or time.monotonic() - max(last, question.asked) > self._patience:
                     waited = show_time(time.monotonic() - question.asked)
-                    raise Refused(self.obstacle if last > question.asked else f"it wrote nothing in {waited}")
+                    raise Refused(self._obstacle if last > question.asked else f"it wrote nothing in {waited}")
                 await asyncio.wait([question.answer], timeout=1)
             return question.answer.result()
         finally:
             if self._question is question and not self.over:
-                self._question = None
+                self._question = self._volume.asked_at = None
 
     def _answered(self, checkpoint: Checkpoint) -> None:
         if self._question:
             self._question.answer.set_result(checkpoint.number)
-            self._question = None
+            self._question = self._volume.asked_at = None
 
     async def take_when_quiet(self, label: str) -> int:
         """For `sckpt save JOB`, when the job has no signal."""
-        watcher, deadline = self._watcher, time.monotonic() + self._patience
-        while watcher and not self.over and time.monotonic() < deadline:
-            quiet = time.monotonic() - watcher.writes.last >= SETTLE
-            if quiet and (checkpoint := await self._take_if_clear(watcher, "request", label, None)):
-                return checkpoint.number
+        deadline = time.monotonic() + self._patience
+        while self._volume.watcher and not self.over and time.monotonic() < deadline:
+            if time.monotonic() - self._last_write >= SETTLE:
+                async with self.lock:
+                    sights = await self._look()
+                    clear = not self._obstacle and time.monotonic() - self._last_write >= SETTLE
+                    if clear and (checkpoint := await self._take("request", label, sights)):
+                        return checkpoint.number
             await asyncio.sleep(1)
-        raise Refused(f"{self.obstacle or 'it does not pause in its writing'}. Give it a --checkpoint-signal")
+        raise Refused(f"{self._obstacle or 'it does not pause in its writing'}. Give it a --checkpoint-signal")
 
-    async def flush(self) -> None:
-        """However much there is to write, this waits as long as the store can be reached."""
-        if self._flushing and not self._flushing.done():
-            with suppress(OSError):
-                await self._while_reachable(self._flushing)
-        self._flushing = tasks.in_thread(mounts.flush, self._root)
-        try:
-            await self._while_reachable(self._flushing)
-        except OSError as error:
-            raise Failure(f"the volume lost writes ({error.strerror}), so this state is no checkpoint") from None
+    async def _flush(self, saving: bool) -> dict[str, int]:
+        """A freeze on the leader would miss what its guests have yet to send."""
+        await self._crew.ask(self._guests, Flush(saving))
 
-    async def _while_reachable(self, work: asyncio.Future[None]) -> None:
-        while not (await asyncio.wait([work], timeout=1))[0]:
-            if not is_reachable(self._record.export.name):
-                raise Unavailable(f"no fabric path to {self._store.name} works")
-        work.result()
+        async def own() -> dict[str, int]:
+            return {self._record.node: await self._volume.flush(Flush(saving))}
 
-    async def _take(self, reason: str, label: str, changes: int | None) -> Checkpoint | None:
-        """With `changes`, gives up if the job has changed anything since it counted that many."""
+        found = await replies({"own": own(), "ranks": self._crew.ask(self._ranks, Flush(saving))})
+        return found["own"] | found["ranks"]
+
+    async def _freeze(self, look: bool) -> dict[str, Sight]:
+        async def own() -> dict[str, Sight]:
+            await self._volume.hold()
+            guests = await self._hear(await self._crew.ask(self._guests if look else (), Look()))
+            return {self._record.node: await self._volume.cut(look)} | guests
+
+        found = await replies({"own": own(), "ranks": self._crew.ask(self._ranks, Freeze(look))})
+        return found["own"] | found["ranks"]
+
+    async def _thaw(self) -> bool:
+        async def own() -> dict[str, bool]:
+            return {"": await self._volume.thaw(Thaw())}
+
+        found = await replies({"own": own(), "ranks": self._crew.ask(self._ranks, Thaw())})
+        return all(held for each in found.values() for held in each.values())
+
+    async def _take(self, reason: str, label: str, seen: Mapping[str, Sight] | None) -> Checkpoint | None:
+        """With `seen`, gives up if the job has changed anything since."""
         if self.over:
             raise Refused("the job's volume is detached")
-        began, series, watcher = time.monotonic(), self._record.series, self._watcher
-        await self.flush()
-        call = Snapshot(series.key, series.epoch, reason, label)
-        async with freezer(self._root) as frozen, self._store.converse(call) as store:
-            await store.receive(type(None), Snapshot.limit)
-            frozen_at = time.monotonic()
-            await self._while_reachable(tasks.spawn(frozen.freeze(), f"job {series.claim.label}"))
-            if watcher and changes is not None and await tasks.in_thread(watcher.look) != (None, changes):
-                return None
-            since = time.time()
-            shape, writing, undo = await tasks.in_thread(watcher.taken) if watcher else ({}, 0.0, lambda: None)
-            try:
+        began, series, last = time.monotonic(), self._record.series, self._last_save
+        written = await self._flush(saving=reason == "save")
+        unchanged = last and last.written == written and all(written.values()) and began - last.covers < TOGETHER
+        if last and unchanged and reason == "save" and self._record.others and last.checkpoint.label == label:
+            return last.checkpoint
+        checkpoint, frozen_at = None, None
+        try:
+            await self._volume.prepare()
+            async with self._home.converse(Snapshot(series.key, series.epoch, reason, label)) as store:
+                await store.receive(type(None), Snapshot.limit)
+                frozen_at = time.monotonic()
+                sights = await self._freeze(look=seen is not None)
+                if seen and any(each.obstacle or each.changes != seen[node].changes for node, each in sights.items()):
+                    return None
+                own = sights[self._record.node]
                 waited = time.monotonic() - (began if reason == "save" else frozen_at)
-                await store.send(Frozen(shape, waited + (writing if watcher and writing < 600 else 0)))
+                await store.send(Frozen(own.shape, waited + (own.writing if own.writing < 600 else 0)))
                 await store.receive(type(None), FREEZE_LIMIT)
-                await store.send(await frozen.thaw())
-                checkpoint = await store.receive(Checkpoint, 30)
-            except BaseException:
-                tasks.in_thread(undo)
-                raise
+                await store.send(await self._thaw())
+                checkpoint = await store.receive(Checkpoint, 45)
+        finally:
+            await self._volume.conclude(Conclude(kept=checkpoint is not None))
+            with suppress(Failure):
+                await self._crew.outcomes(self._ranks if frozen_at else (), Conclude(kept=checkpoint is not None))
         if reason == "save":
-            self._last_save = (frozen_at, checkpoint)
-        self._newest, self.failed_at, self.obstacle = checkpoint.number, None, None
-        self._record.shape, self._record.since = shape or self._record.shape, since
-        self._record.write()
+            covers = began if self._record.others else frozen_at
+            self._last_save = _Saved(checkpoint, covers, {node: each.written for node, each in sights.items()})
+        self._newest, self.failed_at = checkpoint.number, None
+        self._note_obstacle(None)
         log.info("job %s, series %s: checkpoint %d (%s)", series.claim.label, series.key, checkpoint.number, reason)
         return checkpoint

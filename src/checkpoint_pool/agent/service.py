@@ -2,16 +2,16 @@
 
 import asyncio
 
-from checkpoint_pool.adapters import systemd, tasks
+from checkpoint_pool.adapters import nfs, systemd, tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.agent.fabric import Fabric
+from checkpoint_pool.agent.host import Host
 from checkpoint_pool.agent.jobs import Jobs
 from checkpoint_pool.agent.orders import Orders
 from checkpoint_pool.agent.relay import Relay
 from checkpoint_pool.agent.submissions import Submissions
 from checkpoint_pool.config import Config
 from checkpoint_pool.model import places
-from checkpoint_pool.model.fabric import host_of
 from checkpoint_pool.rpc import server
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.tls import ClusterKey
@@ -21,13 +21,14 @@ async def serve(config: Config, key: ClusterKey, node: str) -> None:
     for directory, mode in (
         (places.JOBS, 0o711),
         (places.DIRS, 0o755),
+        (places.PEERS, 0o755),
         (places.RECORDS, 0o700),
         (places.PROBES, 0o700),
     ):
         directory.mkdir(mode=mode, exist_ok=True)
     cluster, slurm = Cluster(config, key), Slurm()
-    fabric = Fabric(config, node, host_of(node, key.derive if config.authenticate_hosts else None))
-    jobs = Jobs(config, cluster, fabric, slurm)
+    fabric = Fabric(config, node)
+    jobs = Jobs(Host(node, config, cluster, slurm, fabric, nfs.Server()))
     jobs.adopt()
     listeners = [
         await server.listen_locally(places.AGENT_SOCKET, server.Routes(jobs, Relay(config, cluster)).answer),

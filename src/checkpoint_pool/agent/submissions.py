@@ -8,6 +8,7 @@ from contextlib import suppress
 from checkpoint_pool.adapters import commands, processes, tasks
 from checkpoint_pool.adapters.commands import User
 from checkpoint_pool.adapters.slurm import Slurm
+from checkpoint_pool.agent.relay import store_with
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model import sbatch
@@ -40,6 +41,11 @@ class Submissions:
         pid, uid, gid = channel.credentials()
         try:
             options = await self._admit(request, uid)
+            pool = self._config.pool(options.pool)
+            if pool.groups and uid:
+                admission.require_member(
+                    options.pool, pool, await asyncio.to_thread(commands.group_names, User(uid, gid))
+                )
             remarks = await self._advice(options, pid, User(uid, gid))
             reply = "+" + "".join(f"checkpoint-pool: {printable(remark)}\n" for remark in remarks)
         except Failure as failure:
@@ -62,7 +68,8 @@ class Submissions:
         if options.source and not options.name:
             try:
                 with suppress(Unavailable):
-                    await self._cluster.store_of(options.pool).ask(ListCheckpoints(options.source, uid=uid))
+                    store = await store_with(self._cluster.stores_of(options.pool), options.source, uid)
+                    await store.ask(ListCheckpoints(options.source, uid=uid))
             except Refused as error:
                 # A job that is still queued has no series yet, and may be this one's dependency.
                 with suppress(Unavailable):

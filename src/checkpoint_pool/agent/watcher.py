@@ -8,10 +8,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
+from msgspec.structs import replace
+
 from checkpoint_pool.adapters import commands, fanotify, processes
 from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.crew import News, Sight
 from checkpoint_pool.model.files import OpenFile
 from checkpoint_pool.model.series import Claim, Shape, Verdict
+from checkpoint_pool.rules.blame import Death
 from checkpoint_pool.rules.writes import SETTLE_SHORT, Writes
 
 EAGER = 0.01
@@ -25,6 +29,7 @@ OPENINGS_PER_SECOND = 25
 """An `open` waits for its flags to be read. Past this rate, opens go unwatched for a moment."""
 UNWATCHED = 2.0
 CALM = SETTLE_SHORT + 2
+UNWATCHED_STATE = Verdict("passed-over", "its writes were not watched")
 
 _NAMES = fanotify.CREATE | fanotify.DELETE | fanotify.MOVED_FROM | fanotify.MOVED_TO | fanotify.ON_DIRECTORY
 
@@ -42,6 +47,8 @@ class Watcher:
         """Called from the thread, when that happens after a calm."""
         self._claim = claim
         self._lock = threading.Lock()
+        self._elsewhere: dict[str, News] = {}
+        self._serials: dict[str, int] = {}
         self._opens: list[float] = []
         self._suspended: dict[tuple[fanotify.Group, int], float] = {}
         with ExitStack() as stack:
@@ -87,14 +94,40 @@ class Watcher:
         finally:
             self._lock.release()
 
-    def look(self) -> tuple[str | None, int]:
-        """What stands in the way of a snapshot, and the count of changes so far."""
+    def look(self, asked_at: float | None) -> Sight:
         with self._lock:
+            writes = self.writes
             if self._closed:
-                return "the volume is no longer watched", self.writes.changes
+                return Sight(obstacle="the volume is no longer watched", changes=writes.changes)
             open_files = self._open_files()
             self._drain()
-            return self.writes.obstacle(open_files, self._files.exists), self.writes.changes
+            obstacle, now = writes.obstacle(open_files, self._files.exists), time.monotonic()
+            return Sight(
+                obstacle=obstacle,
+                changes=writes.changes,
+                dirty=writes.dirty,
+                ripe=writes.ripe(now, asked_at is not None and writes.last > asked_at),
+                quiet=now - writes.last,
+            )
+
+    def hear(self, node: str, news: News) -> None:
+        """From a node that writes to the volume over NFS."""
+        with self._lock:
+            if self._closed:
+                return
+            self._drain()
+            self._elsewhere[node] = news
+            for path, appending in news.opened:
+                if file := self._files.by_path(path):
+                    # What was appended before the news came is no more a checkpoint than what follows.
+                    self.writes.opened(replace(file, size=0), appending)
+            known = self._serials.get(node, 0)
+            for each in (each for each in news.casualties if each.serial > known):
+                self._serials[node] = each.serial
+                file = self._files.by_path(each.path)
+                # Unless another writer has been at it since.
+                if file and file.ctime < time.time() - each.ago + 1:
+                    self.writes.bereaved(Death(file, [(file, each.why)] if each.why else []))
 
     def note_open_files(self) -> None:
         with self._lock:
@@ -118,15 +151,21 @@ class Watcher:
     def last_state(self, status: int | None, asked_at: float | None) -> Verdict:
         with self._lock:
             if self._closed:
-                return Verdict("passed-over", "its writes were not watched")
+                return UNWATCHED_STATE
             open_files = self._open_files()
             self._drain()
             asked = asked_at is not None and self.writes.last > asked_at
             return self.writes.last_state(status, asked, open_files, self._files.exists)
 
     def _open_files(self) -> list[OpenFile]:
-        found = processes.writers(self._device, self._claim.uid)
-        return [OpenFile(file, mode) for held, mode in found if (file := self._files.by_descriptor(held))]
+        found = [
+            (self._files.by_descriptor(held), mode)
+            for held, mode, _ in processes.writers(self._device, self._claim.uid)
+        ]
+        found += [
+            (self._files.by_path(path), mode) for news in self._elsewhere.values() for path, mode in news.open_files
+        ]
+        return [OpenFile(file, mode) for file, mode in found if file]
 
     def _watch(self) -> None:
         readers = {

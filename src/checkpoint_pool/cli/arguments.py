@@ -10,7 +10,7 @@ from checkpoint_pool.errors import Failure
 from checkpoint_pool.model import places
 from checkpoint_pool.model.ref import Ref, parse_ref
 from checkpoint_pool.rpc import local
-from checkpoint_pool.rpc.user_calls import ListCheckpoints, ListSeries
+from checkpoint_pool.rpc.user_calls import ListAll, ListCheckpoints
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -22,7 +22,7 @@ def complete_ref(ctx: click.Context, param: click.Parameter, incomplete: str) ->
         if places.AGENT_SOCKET.exists() and at:
             refs = [f"{title}@{each.number}" for each in local.ask(ListCheckpoints(parse_ref(title)))]
         elif places.AGENT_SOCKET.exists():
-            refs = [each.ref for each in local.ask(ListSeries())]
+            refs = [each.ref for each in local.ask(ListAll()).series]
     return [CompletionItem(ref) for ref in refs if ref.startswith(incomplete)]
 
 

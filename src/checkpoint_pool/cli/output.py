@@ -34,11 +34,17 @@ def size(count: int | None) -> str:
 
 def print_checkpoints(checkpoints: Sequence[CheckpointReport]) -> None:
     print_table(
-        ("REF", "TIME", "STATE", "REASON", "SIZE", "CHANGED", "NOTES"),
+        ("REF", "TIME", "STATE", "REASON", "SIZE", "CHANGED", "STORES", "NOTES"),
         (
             (
                 *(each.ref, moment(each.time), each.state, each.reason, size(each.size), size(each.changed)),
-                "; ".join(filter(None, ("pinned" * each.pinned, each.label, each.detail))),
+                ",".join(each.stores),
+                "; ".join(
+                    filter(
+                        None,
+                        ("pinned" * each.pinned, f"{each.ranks} ranks" if each.ranks else "", each.label, each.detail),
+                    )
+                ),
             )
             for each in checkpoints
         ),

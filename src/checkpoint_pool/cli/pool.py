@@ -1,25 +1,119 @@
 """`sckpt pool`"""
 
+import time
+from typing import TYPE_CHECKING
+
 import click
 
+from checkpoint_pool.cli import output
+from checkpoint_pool.cli.arguments import json_option
 from checkpoint_pool.cli.services import require_root
+from checkpoint_pool.model.units import parse_size
+
+if TYPE_CHECKING:
+    from checkpoint_pool.admin.pools import Controls
+    from checkpoint_pool.config import Config
+
+
+def _settings() -> "Config":
+    from checkpoint_pool import config
+
+    require_root()
+    return config.load()
+
+
+def _controls(name: str) -> "Controls":
+    from checkpoint_pool.admin.pools import Controls
+
+    return Controls(_settings(), name)
 
 
 @click.group()
 def pool() -> None:
-    """Manage the thin pools of this storage server."""
+    """Make, pause and drain pools."""
 
 
 @pool.command()
 @click.argument("name")
 @click.argument("devices", nargs=-1, required=True)
-def create(name: str, devices: tuple[str, ...]) -> None:
-    """Make the thin pool for NAME on empty DEVICES."""
+@click.option("--metadata", metavar="DEVICE", help="Keep the thin pool's metadata on this device.")
+@click.option("--size", metavar="SIZE", help="Start with this much, and grow into the rest as needed.")
+def create(name: str, devices: tuple[str, ...], metadata: str | None, size: str | None) -> None:
+    """Make this store's thin pool for NAME on empty DEVICES."""
     import asyncio
 
-    from checkpoint_pool import config
     from checkpoint_pool.store import pools
 
-    require_root()
-    config.load().pool(name)
-    click.echo(asyncio.run(pools.create(name, devices)))
+    click.echo(asyncio.run(pools.create(_settings(), name, devices, metadata, parse_size(size) if size else None)))
+
+
+@pool.command()
+@click.argument("name")
+def adopt(name: str) -> None:
+    """Use the existing thin pool that NAME's `thin_pool` key names.
+
+    It is set to zero new blocks, and to fail writes at once when it is full. Its other volumes are left alone.
+    """
+    import asyncio
+
+    from checkpoint_pool.store import pools
+
+    click.echo(asyncio.run(pools.adopt(_settings(), name)))
+
+
+@pool.command()
+@click.argument("name")
+def pause(name: str) -> None:
+    """Start no more runs in pool NAME. Running jobs go on, and others wait in the queue."""
+    import asyncio
+
+    asyncio.run(_controls(name).pause(True))
+    click.echo(f"pool {name} is paused. To undo that: sckpt pool resume {name}")
+
+
+@pool.command()
+@click.argument("name")
+@click.argument("store", required=False)
+def resume(name: str, store: str | None) -> None:
+    """Undo the pause of pool NAME, or with STORE, that store's drain."""
+    import asyncio
+
+    controls = _controls(name)
+    if store:
+        asyncio.run(controls.drain(store, False))
+    else:
+        asyncio.run(controls.pause(False))
+    click.echo(f"{store} takes volumes of pool {name} again" if store else f"pool {name} starts runs again")
+
+
+@pool.command()
+@click.argument("name")
+@click.argument("store")
+@click.option("--requeue", is_flag=True, help="Requeue the jobs that run on it, instead of waiting for their ends.")
+@click.option("--no-wait", is_flag=True, help="Print what is left, and return. The drain goes on.")
+@json_option
+def drain(name: str, store: str, requeue: bool, no_wait: bool, as_json: bool) -> None:
+    """Move all of pool NAME off STORE, and wait until it is empty.
+
+    The drain goes on if this command is interrupted, until `sckpt pool resume NAME STORE`.
+    """
+    import asyncio
+
+    controls = _controls(name)
+    if caution := controls.caution(store):
+        click.echo(f"sckpt: {caution}", err=True)
+    said = ""
+    while True:
+        left = asyncio.run(controls.drain(store, True, requeue))
+        requeue, empty = False, not (left.volumes or left.series)
+        running = f", and serves the running jobs {', '.join(left.running)}" if left.running else ""
+        text = (
+            f"{store} holds nothing of pool {name}"
+            if empty
+            else f"{store} has {left.volumes} volumes of {left.series} series{running}"
+        )
+        if empty or no_wait:
+            return output.print_json(left) if as_json else click.echo(text)
+        if text != said:
+            click.echo(said := text, err=True)
+        time.sleep(2)

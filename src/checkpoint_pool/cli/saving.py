@@ -10,7 +10,7 @@ import checkpoint_pool
 @click.command()
 @click.argument("job", required=False)
 @click.option("--label", default="", metavar="TEXT", help="A note to show beside the checkpoint.")
-@click.option("--wait", is_flag=True, help="Also wait for its checksums and format checks.")
+@click.option("--wait", is_flag=True, help="Also wait for its checksums, its format checks and its second copy.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def save(job: str | None, label: str, wait: bool, as_json: bool) -> None:
     """Make a checkpoint, and print its REF.

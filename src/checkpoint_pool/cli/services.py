@@ -22,7 +22,11 @@ def _run(service: str, serve: Callable[..., Coroutine[Any, Any, None]], *argumen
     from checkpoint_pool.rpc.tls import ClusterKey
 
     require_root()
-    systemd.run_service(service, serve(config.load(), ClusterKey(places.KEY), *arguments))
+
+    def settings() -> tuple[config.Config, ClusterKey]:
+        return config.load(), ClusterKey(places.KEY)
+
+    systemd.run_service(service, serve(*settings(), *arguments), settings)
 
 
 _name = click.option(

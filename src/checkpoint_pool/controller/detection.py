@@ -1,17 +1,17 @@
 """Notices a dead node long before SlurmdTimeout: its agent, every fabric path and its slurmd are all silent."""
 
 import asyncio
-import errno
 import logging
 import time
 from functools import partial
 
-from checkpoint_pool.adapters import tasks
+from checkpoint_pool.adapters import network, tasks
 from checkpoint_pool.controller.world import World
-from checkpoint_pool.errors import Unavailable
+from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Node
-from checkpoint_pool.rpc.controller_calls import HEARTBEAT
+from checkpoint_pool.rpc.client import outcomes
+from checkpoint_pool.rpc.link import HEARTBEAT
 from checkpoint_pool.rpc.store_calls import Silence
 from checkpoint_pool.rules import detection
 
@@ -33,8 +33,9 @@ class Detection:
         threshold = max(self._settings.silence - KNOCK_LIMIT, HEARTBEAT + 1)
         for series in (each for listed in self._world.series.values() for each in listed):
             run = series.run
-            if run and run.state == "live" and run.addresses and self._world.agents.silence(run.node) >= threshold:
-                suspects.setdefault(run.node, []).append(series)
+            for node in run.hosts if run and run.state == "live" else ():
+                if self._world.agents.silence(node) >= threshold:
+                    suspects.setdefault(node, []).append(series)
         for node, affected in suspects.items():
             self._inquiries.start(node, partial(self._inquire, node, affected))
         for node in [node for node in self._spared if self._world.agents.silence(node) < threshold]:
@@ -67,26 +68,24 @@ class Detection:
     async def _doubt(self, node: Node, affected: list[Series]) -> str | None:
         """Why the node may be alive after all."""
         world = self._world
-        if await _answers(node):
+        addresses = tuple({each for series in affected if series.run for each in series.run.hosts[node.name]})
+        asking = {series.home: world.store(series) for series in affected}
+        listening = asyncio.ensure_future(
+            outcomes({name: each.ask(Silence(addresses, node.port)) for name, each in asking.items()})
+        )
+        if await network.answers(node.address, node.port, KNOCK_LIMIT):
+            listening.cancel()
             return "its slurmd's host answers"
-        paths = [await store.ask(Silence()) for store in {world.store(series) for series in affected}]
-        addresses = {address for series in affected if series.run for address in series.run.addresses}
+        paths = []
+        for heard in (await listening).values():
+            if isinstance(heard, Failure):
+                raise Unavailable(str(heard))
+            paths.append(heard)
         if not detection.is_dead(self._settings, world.agents.silence(node.name), addresses, paths):
             return "a fabric path is alive"
         now = time.monotonic()
-        if detection.is_mass_failure(self._settings, [now - heard for heard in world.agents.heard.values()]):
+        if detection.is_mass_failure(self._settings, world.agents.silences().values()):
             return "many nodes are silent at once, so it is left to Slurm"
         if now - self._blind_at < 2 * self._settings.silence:
             return "a store has only just come back, and the node may not have reconnected yet"
         return None
-
-
-async def _answers(node: Node) -> bool:
-    """The kernel answers for a slurmd that is busy or stopped, so only silence counts."""
-    try:
-        async with asyncio.timeout(KNOCK_LIMIT):
-            _, writer = await asyncio.open_connection(node.address, node.port)
-        writer.close()
-    except OSError as error:
-        return not (isinstance(error, TimeoutError) or error.errno == errno.EHOSTUNREACH)
-    return True

@@ -8,6 +8,7 @@ from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.probe import Export, Probe, Stage
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.rpc.agent_calls import Prove
+from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.store_calls import OpenProbe
 from checkpoint_pool.rules.placement import PROBED_AT_ONCE
 
@@ -18,8 +19,9 @@ async def probe(world: World, series: Series, candidates: Mapping[str, Sequence[
     if not nodes:
         return {}
     results: dict[str, asyncio.Task[Probe]] = {}
-    async with world.store(series).converse(OpenProbe(series.key, series.epoch, nodes)) as store:
-        export = await store.receive(Export, 150)
+    call = OpenProbe(series.key, series.epoch, nodes, await world.unreachable(series.pool, nodes))
+    async with world.store(series).converse(call) as store:
+        exports = await store.receive(list[Export], 180)
 
         async def work_through(names: Sequence[str]) -> None:
             suspects = [name for name in names if name in series.detour.excluded]
@@ -27,7 +29,7 @@ async def probe(world: World, series: Series, candidates: Mapping[str, Sequence[
                 len(suspects) + PROBED_AT_ONCE, len(names) + PROBED_AT_ONCE + len(suspects), PROBED_AT_ONCE
             ):
                 for node in set(names[:end]) - results.keys():
-                    results[node] = asyncio.create_task(_prove(world, node, export))
+                    results[node] = asyncio.create_task(_prove(world, node, exports))
                 if not all(each.failed for each in await asyncio.gather(*(results[node] for node in names[:end]))):
                     return
 
@@ -35,8 +37,10 @@ async def probe(world: World, series: Series, candidates: Mapping[str, Sequence[
     return {node: results[node].result() for node in nodes if node in results}
 
 
-async def _prove(world: World, node: str, export: Export) -> Probe:
+async def _prove(world: World, node: str, exports: Sequence[Export]) -> Probe:
+    """The worst of its probes, since it may get any rank."""
     try:
-        return await world.agents.ask(node, Prove(export))
+        found = await replies({each.store: world.agents.ask(node, Prove(each)) for each in exports})
     except Failure as failure:
-        return Probe(node, export.store, (Stage("resolve", 0, str(failure)),))
+        return Probe(node, exports[0].store, (Stage("resolve", 0, str(failure)),))
+    return max(found.values(), key=lambda each: (each.failed is not None, len(each.dead_fabrics)))

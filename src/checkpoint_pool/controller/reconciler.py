@@ -12,16 +12,18 @@ from checkpoint_pool.controller import fencing
 from checkpoint_pool.controller.endings import Endings
 from checkpoint_pool.controller.holds import Holds
 from checkpoint_pool.controller.mail import Mail
+from checkpoint_pool.controller.quotas import Quotas
 from checkpoint_pool.controller.recovery import Recovery
 from checkpoint_pool.controller.signals import Signals
 from checkpoint_pool.controller.starts import Starts
+from checkpoint_pool.controller.surveys import Surveys
 from checkpoint_pool.controller.world import World
-from checkpoint_pool.errors import Failure, Unavailable
+from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.model.text import printable
 from checkpoint_pool.rpc.client import Peer
-from checkpoint_pool.rpc.store_calls import Amend, Inventory, Notice, Survey, Told
+from checkpoint_pool.rpc.store_calls import Amend, Notice, Told
 from checkpoint_pool.rules import jobs
 
 QUICK, PERIOD = 0.5, 5
@@ -37,8 +39,7 @@ class Reconciler:
         self._world, self._starts, self._holds, self._signals, self._mail = (world, starts, holds, signals, mail)
         self._recovery, self._endings = Recovery(world, holds, starts), Endings(world)
         self._work: tasks.Shared[None] = tasks.Shared()
-        self._surveys: dict[str, asyncio.Task[Inventory]] = {}
-        self._down: dict[str, tuple[float, str]] = {}
+        self._surveys, self._quotas = Surveys(world), Quotas(world)
         self._held: set[str] = set()
         self._completing: dict[str, float] = {}
         self._finished: dict[str, float] = {}
@@ -47,7 +48,7 @@ class Reconciler:
     async def step(self) -> float:
         began = time.monotonic()
         # The stores are read first: a run that is newer than Slurm's listing would look as if it had no job.
-        fresh = await self._survey()
+        fresh = await self._surveys.take()
         known = [(store, series) for store, listed in self._world.series.items() for series in listed]
         labels = {series.claim.label for _, series in known} | self._starts.waiting.keys() | self._held
         queue = await self._world.slurm.jobs(None if began >= self._next_full_scan else labels)
@@ -64,8 +65,10 @@ class Reconciler:
                 in_hand.add(job.label)
             if store in fresh:
                 self._start(series.key, self._duty(series, job), began)
-            elif store in self._down and job and series.state == "active":
-                self._start(series.key, self._duty_without_store(series, job, *self._down[store]), began)
+                if self._quotas.applies(series):
+                    self._start(f"quota of {series.key}", partial(self._quotas.enforce, series), began)
+            elif store in self._surveys.down and job and series.state == "active":
+                self._start(series.key, self._duty_without_store(series, job, *self._surveys.down[store]), began)
         self._mind_holds(queue, in_hand, began)
         for store, inventory in fresh.items():
             if inventory.notices:
@@ -90,25 +93,6 @@ class Reconciler:
                 self._finished[key] = time.monotonic()
 
         self._work.start(key, attempt)
-
-    async def _survey(self) -> dict[str, Inventory]:
-        """A silent store does not hold up the others."""
-        for name, store in self._world.cluster.stores.items():
-            if name not in self._surveys:
-                self._surveys[name] = asyncio.create_task(store.ask(Survey()))
-        if self._surveys:
-            await asyncio.wait(
-                [self._surveys[name] for name in self._surveys.keys() - self._down] or self._surveys.values(), timeout=2
-            )
-        fresh = {}
-        for name in [name for name, survey in self._surveys.items() if survey.done()]:
-            try:
-                fresh[name] = self._surveys.pop(name).result()
-                self._world.series[name] = fresh[name].series
-                self._down.pop(name, None)
-            except Failure as failure:
-                self._down[name] = (self._down.get(name, (time.monotonic(), ""))[0], str(failure))
-        return fresh
 
     def _duty(self, series: Series, job: Job | None) -> Work | None:
         fate = jobs.fate(job)
@@ -192,7 +176,7 @@ class Reconciler:
 
     def _forget_all_but(self, keys: set[str], now: float) -> None:
         self._finished = {key: at for key, at in self._finished.items() if at > now - 60}
-        for notes in (self._recovery.attempts, self._endings.copy_tries, self._signals.sent):
+        for notes in (self._recovery.attempts, self._endings.copy_tries, self._signals.sent, self._quotas.over):
             for key in notes.keys() - keys:
                 del notes[key]
 

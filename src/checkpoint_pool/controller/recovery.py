@@ -77,21 +77,21 @@ class Recovery:
         """True if there is nothing left to improve."""
         world, pool = self._world, self._world.config.pool(series.pool)
         try:
-            await self._starts.require_admissible(job.label)
-        except Refused as error:
-            raise _Blocked(error) from None
+            await self._starts.require_admissible(job)
+        except Failure as failure:
+            raise _Blocked(jobs.cause_of(failure)) from None
         own = placement.home(job, series.detour)
         planning = asyncio.ensure_future(self._plan(series, job, own))
         try:
             series = await self._verify(series, job)
-            if jobs.barren_runs(series) > pool.max_restarts:
-                await self._stop(series, job)
+            if why := jobs.reason_to_stop(series, pool.max_restarts):
+                await self._stop(series, job, why)
                 return True
             needs, allowed = await planning
         finally:
             planning.cancel()
         nodes = (await world.nodes()).values()
-        suspects = {*series.detour.excluded, *([series.run.node] if series.run else [])}
+        suspects = list(dict.fromkeys([*series.detour.excluded, *(series.run.nodes if series.run else ())]))
         candidates = {
             partition: placement.candidates(nodes, partition, needs.excluded, suspects)
             for partition in (*own, *(each.partition for each in allowed))
@@ -136,11 +136,8 @@ class Recovery:
         except Failure as failure:
             raise _Blocked(failure) from None
 
-    async def _stop(self, series: Series, job: Job) -> None:
-        count = jobs.barren_runs(series)
-        cause = (
-            f"it ran {count} times without a new checkpoint. See `sckpt show {job.label}`, {jobs.BY_HAND} {job.label}"
-        )
+    async def _stop(self, series: Series, job: Job, why: str) -> None:
+        cause = f"{why}. See `sckpt show {job.label}`, {jobs.BY_HAND} {job.label}"
         await self._holds.hold(job.label, cause)
         await self._world.note(series, "held", f"job {job.label} is held: {cause}")
         progress = replace(series.progress, stopped_epoch=series.epoch)

@@ -9,7 +9,7 @@ from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.rpc.agent_calls import Answer, Expect
-from checkpoint_pool.rpc.store_calls import Amend, Checked, Survey
+from checkpoint_pool.rpc.store_calls import Active, Amend, Checked
 from checkpoint_pool.rpc.user_calls import SaveJob
 from checkpoint_pool.rules import jobs
 
@@ -69,9 +69,10 @@ class Signals:
 
     async def _running(self, call: SaveJob) -> Series:
         problem = None
-        for store in self._world.cluster.stores.values():
+        stores = self._world.cluster.stores
+        for store in sorted(stores, key=lambda name: name in self._world.sightings.problems):
             try:
-                for series in (await store.ask(Survey())).series:
+                for series in await stores[store].ask(Active()):
                     mine = call.uid in (0, series.claim.uid) and call.ref.series in (series.title, series.claim.label)
                     if mine and series.run and series.run.state == "live" and series.run.attached:
                         return series

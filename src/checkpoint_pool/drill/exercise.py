@@ -43,6 +43,7 @@ class Drill:
         if not routes:
             raise Refused(f"there is nothing to drill: give a pool `alternates` in {places.CONFIG}")
         for pool, partition, alternate in routes:
+            settings = self.config.pool(pool)
             for workload in workloads:
                 nodes = list((await self.slurm.nodes()).values())
                 theirs = [node for node in nodes if alternate in node.partitions]
@@ -53,7 +54,7 @@ class Drill:
                     workload=workload,
                     free_cpus=sum(node.idle_cpus for node in theirs if node.usable),
                     cpus=sum(node.cpus for node in theirs),
-                    shared_store=self.config.store_of(pool),
+                    shared_store=None if settings.copies > 1 else " or ".join(settings.stores),
                 )
                 try:
                     await self._exercise(result, nodes)

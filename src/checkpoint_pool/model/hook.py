@@ -26,6 +26,7 @@ class HookEnvironment:
         )
         self.nodes = hostlist.expand(variables.get("SLURM_JOB_NODELIST", ""))
         self.partition = variables.get("SLURM_JOB_PARTITION", "")
+        self.account = variables.get("SLURM_JOB_ACCOUNT", "").replace("(null)", "")
         self.restarts = int(variables.get("SLURM_JOB_RESTART_COUNT", 0))
         self.name = variables.get("SLURM_JOB_NAME", "")
         self.directory = variables.get("SLURM_JOB_WORK_DIR", "/")

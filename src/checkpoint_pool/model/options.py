@@ -13,6 +13,7 @@ from checkpoint_pool.model.units import parse_count, parse_time
 MOST_KEPT = 1000
 
 When = Literal["settled", "marker", "request"]
+Layout = Literal["shared", "per-node"]
 
 
 class Keep(Struct, frozen=True):
@@ -49,6 +50,9 @@ class Options(Struct, frozen=True, kw_only=True):
     name: str = ""
     source: Ref | None = None
     copy_to: str = ""
+    layout: Layout = "shared"
+    account: str = ""
+    """The job's account in Slurm, against whose quota the series counts."""
 
 
 def parse_keep(text: str) -> Keep:

@@ -13,6 +13,7 @@ CONTROLLER_SOCKET = RUN / "controller.sock"
 JOBS = RUN / "jobs"
 RECORDS = RUN / "records"
 DIRS = RUN / "dirs"
+PEERS = RUN / "peers"
 PROBES = RUN / "probes"
 SNAPSHOTS = RUN / "snapshots"
 

@@ -13,6 +13,8 @@ class Export(Struct, frozen=True):
     uuid: str
     sample: bytes = b""
     """A manifest of a few blocks that the volume must hold."""
+    secrets: dict[str, str] = {}
+    """With which each node proves who it is."""
 
 
 class Stage(Struct, frozen=True):

@@ -18,6 +18,12 @@ class CheckpointReport(Struct, frozen=True, kw_only=True):
     size: int | None
     files: int | None
     changed: int | None
+    ranks: int | None
+    """With the per-node layout."""
+    stores: list[str]
+    copies: int
+    """In how many failure domains all of it is."""
+    sent: int
 
 
 class SeriesReport(Struct, frozen=True, kw_only=True):
@@ -25,7 +31,10 @@ class SeriesReport(Struct, frozen=True, kw_only=True):
     job: str
     uid: int
     pool: str
+    key: str
     store: str
+    """Its home."""
+    term: int
     state: str
     outcome: str
     created: float
@@ -41,6 +50,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     job: str
     partition: str
     node: str
+    nodes: list[str]
     started: float
     ended: float | None
     restored: str
@@ -86,8 +96,12 @@ class Story(Struct, frozen=True, kw_only=True):
 class PoolReport(Struct, frozen=True, kw_only=True):
     name: str
     store: str
+    """The first of `stores`."""
+    stores: dict[str, str]
+    """Each one's state."""
+    copies: int
     state: str
-    """`up`, or why the pool cannot serve."""
+    """`up`, `paused`, or why the pool cannot serve."""
     capacity: int | None
     used: int | None
     size: int
@@ -95,3 +109,6 @@ class PoolReport(Struct, frozen=True, kw_only=True):
     keep: str
     expire: int
     alternates: dict[str, list[str]]
+    quota: int | None
+    """The caller's."""
+    quota_used: int | None

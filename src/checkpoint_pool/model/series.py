@@ -1,5 +1,6 @@
 """Series, runs and checkpoints. The store's catalogue holds these records, so their fields are a stored format."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
@@ -45,7 +46,9 @@ class Verdict(Struct, frozen=True):
     detail: str = ""
     shape: Shape = {}
     io_failed: bool = False
-    """The volume was out of reach around the job's exit."""
+    """The volume, or another node of the job, was out of reach around the job's exit."""
+    idle: bool = False
+    """Nothing but logs was written since the last checkpoint."""
 
 
 class Volume(Struct, frozen=True):
@@ -54,6 +57,7 @@ class Volume(Struct, frozen=True):
     name: str
     uuid: str
     node: str
+    store: str
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -62,29 +66,33 @@ class Run(Struct, frozen=True, kw_only=True):
     restarts: int
     """Slurm's count of restarts when this run began."""
     partition: str
+    nodes: tuple[str, ...]
+    """The first leads: it takes the checkpoints and reports the last state."""
     volumes: tuple[Volume, ...]
+    peers: tuple[Volume, ...] = ()
+    """Throwaway clones of each rank's restored volume, which every node mounts read-only."""
     started: float
     launched: float = 0
     """The same moment on Slurm's clock."""
-    boot: str
-    """The store's boot in which the volumes are known to hold every write that it acknowledged."""
     state: Literal["live", "lost", "fenced", "closed"] = "live"
     restored: int | None = None
     restored_ref: str = ""
     restored_time: float = 0
     attached: float | None = None
-    addresses: tuple[str, ...] = ()
-    """The node's own addresses on the fabrics."""
+    hosts: dict[str, tuple[str, ...]] = {}
+    """Each node's own addresses on the fabrics."""
     ended: float | None = None
     failed: bool = False
-    """The run ended because its node or its store failed."""
+    """The run ended because a node or a store failed."""
+    stopped: str = ""
+    """Why it was stopped for lack of room. What it had not saved is dropped."""
     verdict: Verdict | None = None
     last_checkpoint: float | None = None
     signalled: tuple[str, ...] = ()
 
     @property
     def node(self) -> str:
-        return self.volumes[0].node
+        return self.nodes[0]
 
 
 class Terms(Struct, frozen=True):
@@ -127,6 +135,14 @@ class Series(Struct, frozen=True, kw_only=True):
     options: Options
     created: float
     size: int
+    home: str
+    """The store that alone may change these records. Others that hold the series' volumes follow it."""
+    deputy: str = ""
+    """The store that takes over when the home is lost."""
+    term: int = 0
+    """Rises with each change of home. Records that were rebuilt from tags have -1."""
+    successions: tuple[tuple[int, int], ...] = ()
+    """For the latest changes of home: the term, and the highest checkpoint number that the new home knew of."""
     state: Literal["active", "ended", "deleted"] = "active"
     run: Run | None = None
     numbered: int = 0
@@ -144,6 +160,15 @@ class Series(Struct, frozen=True, kw_only=True):
     """What `sckpt extend` asked for while the job was still running."""
     expiry_announced: bool = False
     copy_due: bool = False
+    footprint: int = 0
+    """The bytes that one copy of its volumes takes. Measured only where there are quotas."""
+    measured: int = 0
+    """A checksum of the volumes' names at that time."""
+
+    @property
+    def authority(self) -> tuple[int, str]:
+        """Of two stores' records of one series, those with the greater count."""
+        return self.term, self.home
 
     @property
     def title(self) -> str:
@@ -169,6 +194,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     time: float
     volumes: tuple[str, ...]
     """One snapshot for each volume of the run. They are kept, checked and removed together."""
+    stores: tuple[tuple[str, ...], ...]
+    """For each of them, the stores that have it whole, under the same name."""
+    ranked: bool = False
+    """It has the per-node layout."""
     reason: str
     state: Literal["checking", "good", "bad", "passed-over"] = "checking"
     """`bad` was a checkpoint and failed a check. `passed-over` never was one."""
@@ -188,9 +217,23 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     changed: int | None = None
     verified: float | None = None
     verify_seconds: float = 0
+    unverified: tuple[str, ...] = ()
+    """The stores that were out of reach at that time."""
+    mending: bool = False
+    """A copy was found damaged, so the blocks that it shared with others are in doubt too."""
+    unsealed: bool = False
+    """It is a run's own volume, whose log has not been replayed since its store was away."""
+    sent: int = 0
+    """The bytes that have crossed the network to copy it."""
 
     def ref(self, series: Series) -> str:
         return f"{series.title}@{self.number}"
+
+    def held_by(self, store: str) -> set[str]:
+        return {volume for volume, stores in zip(self.volumes, self.stores, strict=True) if store in stores}
+
+    def with_stores(self, rank: int, stores: Collection[str]) -> tuple[tuple[str, ...], ...]:
+        return (*self.stores[:rank], tuple(dict.fromkeys(stores)), *self.stores[rank + 1 :])
 
 
 Audience = Literal["story", "job", "owner"]
@@ -206,3 +249,18 @@ class Event(Struct, frozen=True, kw_only=True):
     audience: Audience = "story"
     probe: Probe | None = None
     id: int = 0
+
+
+class Dossier(Struct, frozen=True, kw_only=True):
+    """All the records of one series, as they pass between stores."""
+
+    series: Series
+    revision: int
+    checkpoints: list[Checkpoint]
+    runs: list[Run]
+    events: list[Event]
+    followers: list[str]
+
+    @property
+    def version(self) -> tuple[int, str, int]:
+        return *self.series.authority, self.revision

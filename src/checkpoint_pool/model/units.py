@@ -59,6 +59,22 @@ def parse_count(text: str) -> int:
     return int(text.strip())
 
 
+def parse_share(text: str) -> float:
+    """From `80%`, `80` or `0.8`."""
+    match = re.fullmatch(rf"({_NUMBER}) *(%?)", text.strip())
+    if not match or float(match[1]) > 100:
+        raise Refused(f"{text!r} is not a share: give a percentage, such as 80%")
+    return float(match[1]) / (100 if match[2] or float(match[1]) >= 1 else 1)
+
+
+def parse_ratio(text: str) -> float:
+    """From `20`, `20x`, `20:1` or `2000%`."""
+    match = re.fullmatch(rf"({_NUMBER}) *(x|:1|%)?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise Refused(f"{text!r} is not a ratio: give a number, such as 20")
+    return float(match[1]) / (100 if match[2] == "%" else 1)
+
+
 def show_size(size: float) -> str:
     power = min(max(int(size).bit_length() - 1, 0) // 10, 5)
     return f"{round(size / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"

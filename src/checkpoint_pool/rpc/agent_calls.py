@@ -35,6 +35,17 @@ class Detach(Call[None], frozen=True):
     limit: ClassVar[float | None] = 300
     series: str
     epoch: int
+    dead: tuple[str, ...] = ()
+    """The run's other nodes that are not worth waiting for."""
+    fenced: bool = False
+    """The run is lost, so its last writes are not worth waiting for either."""
+
+
+class Reach(Call[list[str]], frozen=True):
+    """Gives those of the stores that the node can reach on no fabric."""
+
+    limit: ClassVar[float | None] = 6
+    stores: tuple[str, ...]
 
 
 class Prove(Call[Probe], frozen=True):

@@ -4,7 +4,8 @@ import asyncio
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import cast
 
 from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.rpc import wire
@@ -15,6 +16,7 @@ class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str) -> None:
         self._reader, self._writer = reader, writer
         self.peer = peer
+        self.sent = 0
 
     def credentials(self) -> tuple[int, int, int]:
         """The pid, uid and gid of the process at the other end of a Unix socket."""
@@ -39,6 +41,7 @@ class Channel:
 
     async def write(self, data: bytes) -> None:
         with self._talking():
+            self.sent += len(data)
             self._writer.write(data)
             await self._writer.drain()
 
@@ -74,5 +77,36 @@ class Channel:
         with self._talking():
             return await self._reader.readexactly(size)
 
+    async def until_closed(self, limit: float | None = None) -> None:
+        with suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self.read(), limit)
+
     def close(self) -> None:
         self._writer.close()
+
+
+class _Feeder:
+    def __init__(self, reader: asyncio.StreamReader, own: asyncio.StreamReader, closed: asyncio.Event) -> None:
+        self._reader, self._own, self._closed = reader, own, closed
+
+    def write(self, data: bytes) -> None:
+        if self._closed.is_set():
+            raise BrokenPipeError("it hung up")
+        self._reader.feed_data(data)
+
+    async def drain(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._closed.set()
+        self._reader.feed_eof()
+        self._own.feed_eof()
+
+
+def pair(server: str, longest: int) -> tuple[Channel, Channel]:
+    """The caller's and the server's end of a connection within one process. Nothing holds a writer back."""
+    one, other, closed = asyncio.StreamReader(longest), asyncio.StreamReader(longest), asyncio.Event()
+    return (
+        Channel(one, cast(asyncio.StreamWriter, _Feeder(other, one, closed)), server),
+        Channel(other, cast(asyncio.StreamWriter, _Feeder(one, other, closed)), "the caller"),
+    )

@@ -1,13 +1,7 @@
 """What hooks and agents ask of the controller."""
 
-from msgspec import Struct
-
 from checkpoint_pool.model.series import Claim
 from checkpoint_pool.rpc.wire import Call
-
-HEARTBEAT = 2
-LINK_LIMIT = 20
-"""Either end gives up a standing connection that has been silent for so long."""
 
 
 class Start(Call[None], frozen=True):
@@ -26,14 +20,15 @@ class Bounce(Call[str], frozen=True):
     cause: str
 
 
+class Stranded(Call[None], frozen=True):
+    """A node has had no path to its volume for the pool's `lost_after`."""
+
+    claim: Claim
+    restarts: int
+    cause: str
+
+
 class Attend(Call[None], frozen=True):
-    """An agent's standing connection. `Message`s follow in both directions."""
+    """An agent's standing connection, which becomes a `Link`."""
 
     node: str
-
-
-class Message(Struct, frozen=True):
-    """An order with its call, the reply with the same id, or, with id 0, a heartbeat."""
-
-    id: int = 0
-    line: bytes = b""

@@ -1,6 +1,7 @@
 """Answers calls. A handler runs to its end even when its caller has gone."""
 
 import asyncio
+import inspect
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -17,7 +18,7 @@ from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.tls import ClusterKey
 
 LONGEST_LOCAL_REQUEST = 256 << 10
-LONGEST_REQUEST = 4 << 20
+LONGEST_REQUEST = 64 << 20
 CONNECTIONS_PER_USER = 512
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Routes:
     def __init__(self, *parts: object) -> None:
         self._routes: dict[str, tuple[type[wire.Call[Any]], Handler, bool]] = {}
         for part in parts:
-            for name, member in vars(type(part)).items():
+            for name, member in inspect.getmembers(type(part), inspect.isfunction):
                 if not name.startswith("_") and "call" in getattr(member, "__annotations__", ()):
                     hints = member.__annotations__
                     for call in get_args(hints["call"]) or [hints["call"]]:

@@ -4,8 +4,10 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.probe import Export, Probe
+from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.series import Audience, Checkpoint, Claim, Detour, Event, Progress, Series, Shape, Verdict
 from checkpoint_pool.rpc.wire import Call, R
 
@@ -26,22 +28,56 @@ class Inventory(Struct, frozen=True):
     series: list[Series]
     """Those that are active, have just ended, or have a copy due."""
     notices: list[Notice]
+    loads: dict[str, Load]
+    footprints: dict[str, list[tuple[int, str, int]]]
+    """For each pool with quotas: a uid, an account, and the bytes of their series."""
+    token: str
 
 
 class Survey(Call[Inventory], frozen=True):
     limit: ClassVar[float | None] = 15
+    token: str = ""
+    """The store's last, if the controller has had no other store take over from it since."""
+
+
+class Active(Call[list[Series]], frozen=True):
+    limit: ClassVar[float | None] = 15
+
+
+class Succeed(Call[None], frozen=True):
+    """The store becomes the home of each series whose deputy it is, and whose home is lost."""
+
+    pool: str
+    lost: tuple[str, ...]
 
 
 class Told(Call[None], frozen=True):
     events: list[int]
 
 
-class Admit(Call[Series | None], frozen=True):
-    """Gives the series that the job would go on with. With `thorough`, fails unless it could begin now."""
+class Found(Struct, frozen=True):
+    """As one store has them, which need not be their home."""
+
+    series: Series | None
+    source: Series | None
+
+
+class Find(Call[Found], frozen=True):
+    """The series that a job would go on with, or else start from."""
+
+    limit: ClassVar[float | None] = 15
+    claim: Claim
+    name: str
+    source: Ref | None
+
+
+class Admit(Call[None], frozen=True):
+    """Fails unless the job could begin now."""
 
     claim: Claim
     options: Options
-    thorough: bool = False
+    series: str | None
+    nodes: tuple[str, ...]
 
 
 class Begin(Call[Series], frozen=True):
@@ -50,10 +86,20 @@ class Begin(Call[Series], frozen=True):
     limit: ClassVar[float | None] = 180
     claim: Claim
     options: Options
-    node: str
+    series: str | None
+    """The key, if any store knows of one."""
+    nodes: tuple[str, ...]
     partition: str
     restarts: int
     launched: float
+    unreachable: dict[str, list[str]] = {}
+    """By node, the stores to which it has no path."""
+
+
+class Stop(OfRun[None], frozen=True):
+    """Ends a run for lack of room."""
+
+    why: str
 
 
 class Fence(OfRun[Series], frozen=True):
@@ -69,9 +115,10 @@ class Prepare(OfRun[str], frozen=True):
 
 
 class OpenProbe(OfRun[None], frozen=True):
-    """The store sends an `Export` of a clone of the resume point, and removes it when the caller hangs up."""
+    """The store sends `Export`s of clones of the resume point, and removes them when the caller hangs up."""
 
     nodes: tuple[str, ...]
+    unreachable: dict[str, list[str]]
 
 
 class End(OfRun[None], frozen=True):
@@ -98,24 +145,32 @@ class Note(OfRun[None], frozen=True):
 
 
 class Silence(Call[dict[str, float]], frozen=True):
-    """For each fabric address with a connection, the seconds since it last sent anything."""
+    """For each of these fabric addresses that is heard at all, the seconds since it last sent anything."""
 
-    limit: ClassVar[float | None] = 5
+    limit: ClassVar[float | None] = 8
+    addresses: tuple[str, ...]
+    port: int
+    """At which a host that is alive answers, if only to refuse."""
 
 
 class Grant(Struct, frozen=True):
     series: Series
-    export: Export
+    export: Export | None
+    """None for a node that uses the first node's volume."""
+    peers: list[Export]
     greeting: list[str]
     shape: Shape
 
 
-class Collect(Call[Grant], frozen=True):
+class Collect(Call[Grant | None], frozen=True):
+    """None if this store has no run for the job."""
+
     identity: str
     node: str
 
 
 class Attached(OfRun[None], frozen=True):
+    node: str
     addresses: tuple[str, ...]
 
 
@@ -137,7 +192,7 @@ class Snapshot(OfRun[Checkpoint], frozen=True):
 
 
 class Checked(Call[None], frozen=True):
-    """Waits for a checkpoint's checksums and format checks, and is refused if it fails them."""
+    """Waits for a checkpoint's checksums, format checks and second copy, and is refused if it fails them."""
 
     limit: ClassVar[float | None] = None
     series: str
@@ -159,7 +214,27 @@ class IsLive(OfRun[bool], frozen=True):
 
 
 class Release(OfRun[None], frozen=True):
-    """The node has unmounted the volume."""
+    """The run's nodes have unmounted its volumes."""
 
     verdict: Verdict
     ago: float = 0
+
+
+# For administrators
+
+
+class Pause(Call[None], frozen=True):
+    pool: str
+    paused: bool
+
+
+class Remainder(Struct, frozen=True):
+    volumes: int
+    series: int
+    running: list[str]
+    """The jobs that the store still serves."""
+
+
+class Drain(Call[Remainder], frozen=True):
+    pool: str
+    draining: bool

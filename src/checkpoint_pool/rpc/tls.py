@@ -1,6 +1,10 @@
-"""Mutual TLS from one file, which holds a private key and the only certificate that anyone trusts."""
+"""Mutual TLS from one file, which holds a private key and its certificate.
 
-import hashlib
+While the key is being rotated it holds two. The first is shown to others, and both are trusted.
+"""
+
+import os
+import re
 import ssl
 from pathlib import Path
 
@@ -14,7 +18,6 @@ class ClusterKey:
                 raise Refused(f"{path} can be read by others than its owner. Run: chmod 600 {path}")
             self.server = _context(ssl.PROTOCOL_TLS_SERVER, path)
             self.client = _context(ssl.PROTOCOL_TLS_CLIENT, path)
-            self._secret = hashlib.sha256(b"".join(path.read_bytes().split())).digest()
         except OSError as error:
             raise Refused(
                 f"cannot use the cluster key {path}: {error.strerror or error}. "
@@ -22,9 +25,12 @@ class ClusterKey:
             ) from None
         self.server.num_tickets = 0
 
-    def derive(self, purpose: str) -> bytes:
-        """32 secret bytes that are the same on every host."""
-        return hashlib.blake2s(purpose.encode(), key=self._secret).digest()
+
+def generations(content: bytes) -> list[bytes]:
+    """Each key with its certificate."""
+    return [
+        found + b"\n" for found in re.findall(rb"-----BEGIN PRIVATE KEY-----.*?END CERTIFICATE-----", content, re.S)
+    ]
 
 
 def _context(protocol: int, path: Path) -> ssl.SSLContext:
@@ -32,6 +38,10 @@ def _context(protocol: int, path: Path) -> ssl.SSLContext:
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False
     context.verify_mode = ssl.CERT_REQUIRED
-    context.load_cert_chain(path)
+    # Given the whole file, OpenSSL would take the second certificate for the issuer of the first.
+    with open(os.memfd_create("key"), "wb") as first:
+        first.write(b"".join(generations(path.read_bytes())[:1]))
+        first.flush()
+        context.load_cert_chain(f"/proc/self/fd/{first.fileno()}")
     context.load_verify_locations(path)
     return context

@@ -2,6 +2,9 @@
 
 from typing import ClassVar
 
+from msgspec import Struct
+
+from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.reports import CheckpointReport, PoolReport, SeriesReport, Story
 from checkpoint_pool.rpc.wire import Call, R
@@ -11,11 +14,35 @@ class OfUser(Call[R], frozen=True, kw_only=True):
     uid: int = -1
 
 
+class Standing(Struct, frozen=True):
+    load: Load
+    own: int
+    """The bytes of the caller's series, where there are quotas."""
+
+
+class Standings(OfUser[dict[str, Standing]], frozen=True):
+    """What the agent asks of each store to answer `Pools`."""
+
+    limit: ClassVar[float | None] = 15
+
+
 class Pools(OfUser[list[PoolReport]], frozen=True):
     limit: ClassVar[float | None] = 15
 
 
 class ListSeries(OfUser[list[SeriesReport]], frozen=True):
+    deleted: bool = False
+
+
+class Listing(Struct, frozen=True):
+    series: list[SeriesReport]
+    gaps: list[str]
+    """Why it may be incomplete."""
+
+
+class ListAll(OfUser[Listing], frozen=True):
+    """The agent answers this from every store's `ListSeries`."""
+
     deleted: bool = False
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from checkpoint_pool.config import SMALLEST_VOLUME, Config, Pool
-from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.options import Options, parse_keep, parse_signal
 from checkpoint_pool.model.ref import NAME, parse_ref
 from checkpoint_pool.model.units import MIB, parse_count, parse_size, parse_time, show_size, show_time
 
 LONGEST_VALUE = 4096
 SHORTEST_PERIOD = 10
-HEADROOM = 0.2
+MOST_RANKS = 64
 
 
 def admit(values: Mapping[str, str], config: Config, partitions: Collection[str] | None) -> Options:
@@ -40,6 +40,7 @@ def admit(values: Mapping[str, str], config: Config, partitions: Collection[str]
         "name": lambda text: {"name": _name(text)},
         "from": lambda text: {"source": parse_ref(text)},
         "copy-to": lambda text: {"copy_to": _directory(text)},
+        "layout": _layout,
     }
     size = allowed_size(pool.size, pool)
     fields: dict[str, Any] = {"pool": name, "size": size, "keep": pool.keep, "expire": pool.expire}
@@ -75,11 +76,19 @@ def allowed_expiry(seconds: int, pool: Pool) -> int:
     return seconds
 
 
-def require_room(pool: str, data_used: float, metadata_used: float) -> None:
-    """A new series waits while the pool's headroom is in use."""
-    for what, used in (("data", data_used), ("metadata", metadata_used)):
-        if used > 1 - HEADROOM:
-            raise Unavailable(f"pool {pool} has no room for a new series: its {what} is {used:.0%} full")
+def require_member(name: str, pool: Pool, groups: Collection[str]) -> None:
+    if pool.groups and not set(groups) & set(pool.groups):
+        raise Refused(f"pool {name} is for the groups {', '.join(pool.groups)}: use another, or ask to join one")
+
+
+def require_allowed(options: Options, pool: Pool, partition: str, nodes: int) -> None:
+    """What is known only once Slurm has chosen."""
+    if pool.accounts and options.account.lower() not in map(str.lower, pool.accounts):
+        raise Refused(f"pool {options.pool} is for the accounts {', '.join(pool.accounts)}: give one with --account")
+    if pool.partitions and partition not in pool.partitions:
+        raise Refused(f"pool {options.pool} serves the partitions {', '.join(pool.partitions)}, and not {partition}")
+    if options.layout == "per-node" and nodes > MOST_RANKS:
+        raise Refused(f"the per-node layout serves up to {MOST_RANKS} nodes, and the job has {nodes}: use `shared`")
 
 
 def grown_size(size: int, used: int, limit: int) -> int:
@@ -110,6 +119,13 @@ def _when(text: str) -> dict[str, Any]:
     if not (glob.strip("./* ") if kind == "marker" else kind in ("settled", "request") and not glob):
         raise Refused(f"{text!r} is none of settled, request and marker:GLOB, such as marker:*.done")
     return {"when": kind, "marker": glob.strip()}
+
+
+def _layout(text: str) -> dict[str, Any]:
+    layout = text.lower().replace("_", "-")
+    if layout not in ("shared", "per-node"):
+        raise Refused(f"{text!r} is neither shared nor per-node")
+    return {"layout": layout}
 
 
 def _directory(text: str) -> str:

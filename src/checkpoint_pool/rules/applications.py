@@ -25,6 +25,7 @@ KNOWN = {
     # state_stepN.cpt is not `unfinished`: with -cpnum it keeps that name.
     "gromacs": Application(complete=("*.cpt",), ignore=("*.xtc", "*.trr", "*.tng", "*.edr", "*.xvg")),
     "logs": Application(ignore=("*.log", "*.log.[0-9]*", "slurm-*.out", "*_log.out", "*_log.err")),
+    "nfs": Application(ignore=(".nfs[0-9a-f]*",)),
     "trackers": Application(
         ignore=("*.tfevents.*", ".aim", ".cometml-runs", ".neptune", "dvclive", "mlflow.db*", "mlruns", "wandb")
     ),
@@ -44,7 +45,8 @@ def is_backup(path: str, of: str) -> bool:
 class Knowledge:
     """The table above with a site's entries and a job's --checkpoint-ignore, ready for matching."""
 
-    def __init__(self, site: Mapping[str, Application], ignore: Iterable[str] = ()) -> None:
+    def __init__(self, site: Mapping[str, Application], ignore: Iterable[str] = (), completes: bool = True) -> None:
+        """`completes`: this volume gets the completion files. Among ranks, only the first one's does."""
         table = list((KNOWN | dict(site)).values())
         self.ignore = Globs([*ignore, *(glob for each in table for glob in each.ignore)])
         self.complete = Globs(glob for each in table for glob in each.complete)
@@ -52,5 +54,5 @@ class Knowledge:
         self.sequences = [
             (Globs(each.parts), Globs(each.complete), each.complete[0])
             for each in table
-            if each.parts and each.complete
+            if each.parts and each.complete and completes
         ]

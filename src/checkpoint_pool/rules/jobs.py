@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.model.text import printable
@@ -36,6 +37,10 @@ def hold_cause(job: Job) -> str | None:
 
 def waiting_for(problem: object) -> str:
     return f"{problem}. The job starts by itself when that changes"
+
+
+def cause_of(failure: Failure) -> str:
+    return waiting_for(failure) if isinstance(failure, Unavailable) else str(failure)
 
 
 def cause_as_written(cause: str) -> str:
@@ -103,12 +108,22 @@ def reason_to_requeue(series: Series, job: Job, broke: bool) -> Requeue | None:
 
 def sequel(series: Series) -> str:
     """The option with which another job goes on from this series."""
-    return f"--checkpoint-{'name' if series.options.name else 'from'}={series.title}"
+    layout = " --checkpoint-layout=per-node" if series.options.layout == "per-node" else ""
+    return f"--checkpoint-{'name' if series.options.name else 'from'}={series.title}{layout}"
 
 
 def barren_runs(series: Series) -> int:
     """Runs in a row without a new checkpoint, since the owner last released the job."""
     return series.epoch - max(series.fruitful_epoch, series.progress.stopped_epoch)
+
+
+def reason_to_stop(series: Series, max_restarts: int) -> str | None:
+    """Why the job's owner must look at it before it runs again."""
+    if series.run and series.run.stopped and series.progress.stopped_epoch < series.epoch:
+        return f"it was stopped because {series.run.stopped}"
+    if barren_runs(series) > max_restarts:
+        return f"it ran {barren_runs(series)} times without a new checkpoint"
+    return None
 
 
 def signal_due(series: Series, job: Job, now: float, early: float) -> str | None:

@@ -37,6 +37,7 @@ def alternates(options: Options, pool: Pool, own: Sequence[str]) -> list[Alterna
         offered = [
             next((each for each in known if each.partition == name), Alternate(name)) for name in options.partitions
         ]
+    offered = [each for each in offered if not pool.partitions or each.partition in pool.partitions]
     unique = {each.partition: each for each in reversed(offered) if each.partition not in own}
     return [each for each in dict.fromkeys(offered) if unique.get(each.partition) == each]
 
@@ -67,15 +68,13 @@ def terms_on(alternate: Alternate, own: Terms) -> Terms:
     )
 
 
-def candidates(
-    nodes: Iterable[Node], partition: str, excluded: Collection[str], suspects: Collection[str]
-) -> list[str]:
+def candidates(nodes: Iterable[Node], partition: str, excluded: Collection[str], suspects: Sequence[str]) -> list[str]:
     """The nodes to probe: those that gave trouble before, then those where the job is likeliest to start."""
     usable = [node for node in nodes if partition in node.partitions and node.usable]
     usable.sort(key=lambda node: -node.idle_cpus)
     names = [node.name for node in usable if node.name not in excluded]
-    again = [name for name in names if name in suspects][: MOST_PROBED // 2]
-    return (again + [name for name in names if name not in suspects])[:MOST_PROBED]
+    again = [name for name in suspects if name in names][: MOST_PROBED // 2]
+    return (again + [name for name in names if name not in again])[:MOST_PROBED]
 
 
 def finding(probe: Probe, contacts: Contacts) -> str:

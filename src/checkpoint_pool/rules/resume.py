@@ -1,8 +1,8 @@
 """Which state a job resumes from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from checkpoint_pool.errors import Refused
+from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model.series import SEED, Checkpoint, Series
 from checkpoint_pool.model.units import DAY, show_time
 from checkpoint_pool.rules.jobs import sequel
@@ -12,12 +12,22 @@ QUICK = 10
 JUST_NOW = 15
 
 
-def candidate(series: Series, checkpoints: Sequence[Checkpoint]) -> Checkpoint | None:
-    """The newest checkpoint that has failed no check. None means that the series never completed one."""
+def candidate(
+    series: Series, checkpoints: Sequence[Checkpoint], stranded: Callable[[Checkpoint], str] = lambda _: ""
+) -> Checkpoint | None:
+    """The newest checkpoint that has failed no check. None means that the series never completed one.
+
+    `stranded` says why one is not worth waiting for.
+    """
     present = [each for each in checkpoints if each.deleted is None]
-    for each in reversed(present):
-        if each.state in ("good", "checking"):
+    sound = [each for each in reversed(present) if each.state in ("good", "checking")]
+    for each in sound:
+        if not stranded(each):
             return each
+    if sound:
+        raise Unavailable(
+            f"{sound[0].ref(series)} is out of reach, and no older checkpoint can stand in: {stranded(sound[0])}"
+        )
     bad = [each for each in present if each.state == "bad"]
     if bad:
         newest = bad[-1].ref(series)

@@ -11,7 +11,7 @@ KEPT_MISFIRES = 3
 AUTOMATIC = ("settled", "marker", "signal")
 
 
-def surplus(series: Series, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+def surplus(series: Series, checkpoints: Sequence[Checkpoint], copies: int = 1) -> list[Checkpoint]:
     """What retention removes from `checkpoints`, which are in order of number."""
     keep = series.options.keep
     present = [each for each in checkpoints if each.deleted is None]
@@ -23,7 +23,9 @@ def surplus(series: Series, checkpoints: Sequence[Checkpoint]) -> list[Checkpoin
         # The first of each period is known as soon as it is taken, so the choice never changes later.
         firsts = {(each.time - series.created) // keep.every: each for each in reversed(good)}
         spaced = list(firsts.values())[:MOST_KEPT]
-    kept = {each.number for each in spaced}
+    # Until a newer one has its second copy, this is what survives the loss of a store.
+    copied = [each for each in present if each.state == "good" and min(map(len, each.stores)) >= copies]
+    kept = {each.number for each in spaced + copied[-1:]}
     old = good[: -keep.last] + minor[: -keep.last] + misfires[:-KEPT_MISFIRES]
     return [each for each in old if not each.pinned and each.number not in kept]
 

@@ -3,11 +3,8 @@
 Arguments named `now` are monotonic seconds. Files are ordered by their ctimes, since events arrive out of order.
 """
 
-import os
-import signal
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 from msgspec.structs import replace
@@ -17,6 +14,7 @@ from checkpoint_pool.model.options import When
 from checkpoint_pool.model.series import Shape, Verdict
 from checkpoint_pool.model.text import printable
 from checkpoint_pool.rules.applications import NEVER_TRAJECTORIES, Knowledge, is_backup
+from checkpoint_pool.rules.blame import CUT, Blame, Death
 from checkpoint_pool.rules.burst import MOST_KINDS, Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
 from checkpoint_pool.rules.logs import Logs
@@ -29,25 +27,10 @@ SETTLE_SHORT = 10.0
 """When the burst is less than the checkpoint before it."""
 LONG_WAITS = 3
 """For each burst. A job whose checkpoints have become smaller may never pause for SETTLE_SHORT."""
-DOUBT = 3.0
-"""A process that fails within this time of closing a file may have closed it while unwinding."""
-SLOWEST_EXIT = 60.0
-"""From closing its files to the report of its death, a process may have a GPU to release."""
 MOST_SHAPES = 8
-
-_CUT = "was cut short: its writer was killed"
-_DOUBTFUL = "is doubtful: its writer failed right after closing it"
+AFTER_SAVE = "it was written after the last save"
 
 Exists = Callable[[bytes], bool]
-
-
-@dataclass
-class _Writer:
-    """What a process closed last."""
-
-    file: File
-    now: float
-    on_exit: dict[bytes, File] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,8 +54,7 @@ class Writes:
         self._trajectory_ended = False
         self._unfinished: dict[bytes, File] = {}
         self._suspects: dict[bytes, _Suspect] = {}
-        self._writers: OrderedDict[int, _Writer] = OrderedDict()
-        self._deaths: OrderedDict[int, tuple[float, int]] = OrderedDict()
+        self._blame = Blame()
         self._vacated = ""
         self._moved_aside: File | None = None
         self._interrupted: float | None = None
@@ -130,13 +112,7 @@ class Writes:
             return
         self.anything = True
         self._finish(now, file)
-        self._expire(now)
-        writer = self._writers.pop(pid, None)
-        self._writers[pid] = writer = _Writer(file, now, writer.on_exit if writer else {})
-        if exiting:
-            writer.on_exit[file.id] = file
-            if pid in self._deaths:
-                self.died(now, pid, self._deaths[pid][1])
+        self.bereaved(self._blame.closed(now, file, pid, exiting))
 
     def renamed(self, now: float, file: File) -> None:
         """The file now has this path."""
@@ -159,10 +135,7 @@ class Writes:
             self._stir(now)
         else:
             self._finish(now, file)
-        for writer in islice(reversed(self._writers.values()), MOST_KINDS):
-            if writer.file.id == file.id:
-                # Its writer lived to put it in place, so a later failure casts no doubt on it.
-                writer.file = replace(writer.file, id=b"")
+        self._blame.put_in_place(file)
 
     def removed(self, now: float, path: str, exists: Exists) -> None:
         """The path was deleted, or renamed to another."""
@@ -180,28 +153,21 @@ class Writes:
 
     def died(self, now: float, pid: int, status: int) -> None:
         """A process on the node ended with a wait status other than 0."""
-        self._expire(now)
-        self._deaths.pop(pid, None)
-        self._deaths[pid] = (now, status)
-        writer = self._writers.pop(pid, None)
-        if writer is None:
+        self.bereaved(self._blame.died(now, pid, status))
+
+    def bereaved(self, death: Death | None) -> None:
+        """A writer has died, on this node or on another that shares the volume."""
+        if death is None:
             return
-        if self._burst and writer.file.ctime >= self._since:
+        if self._burst and death.last.ctime >= self._since:
             self._interrupted = self._burst.newest()
             self.changes += 1
-        killer = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
-        # An uncaught exception closes its files in good order, and then ends in one of these ways.
-        unwound = killer in (signal.SIGINT, signal.SIGABRT) or (not killer and os.WEXITSTATUS(status) == 1)
-        if unwound and (writer.on_exit or now - writer.now < DOUBT):
-            for file in (writer.file, *writer.on_exit.values()):
-                self._suspect(file, _DOUBTFUL)
-        if killer:
-            for file in writer.on_exit.values():
-                self._suspect(file, _CUT)
+        for file, why in death.suspects:
+            self._suspect(file, why)
 
     def requeued_itself(self) -> None:
         """The job asked Slurm for its own requeue, so it holds what it has written to be whole."""
-        self._writers.clear()
+        self._blame.absolve()
         self._vouched = self._burst.newest()
 
     # What follows from it.
@@ -243,12 +209,12 @@ class Writes:
     def last_state(self, status: int | None, asked: bool, still_open: Sequence[OpenFile], exists: Exists) -> Verdict:
         """`status` is the wait status of the job's script, if it is known."""
         if self.when == "request" and not (self._burst and (asked or self._is_vouched())):
-            return Verdict("passed-over", "it was written after the last save")
+            return Verdict("passed-over", AFTER_SAVE, idle=not self.dirty)
         obstacle = self.obstacle(still_open, exists)
         if not self._burst and not self._suspects and (self.when == "marker" or not obstacle):
             if status == 0 and self.when != "marker":
-                return Verdict("minor", shape=self._shapes[0])
-            return Verdict("passed-over", "it differs from the state before only in logs and deletions")
+                return Verdict("minor", shape=self._shapes[0], idle=True)
+            return Verdict("passed-over", "it differs from the state before only in logs and deletions", idle=True)
         if obstacle:
             return Verdict("passed-over", obstacle)
         if status != 0 and not self._is_vouched() and self.when != "marker" and self._is_short():
@@ -275,6 +241,10 @@ class Writes:
             self._trajectory_ended |= trajectory_ended
 
         return undo
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._burst or self._suspects or self._trajectory_ended)
 
     @property
     def troubled(self) -> bool:
@@ -348,13 +318,6 @@ class Writes:
             self._suspects[current.id] = _Suspect(current, why)
             self.changes += 1
 
-    def _expire(self, now: float) -> None:
-        """Processes that end well are never reported, and process ids are reused."""
-        while self._writers and now - next(iter(self._writers.values())).now >= SLOWEST_EXIT:
-            self._writers.popitem(last=False)
-        while self._deaths and now - next(iter(self._deaths.values()))[0] >= DOUBT:
-            self._deaths.popitem(last=False)
-
     # Judging.
 
     def _damage(self, exists: Exists) -> str | None:
@@ -410,7 +373,7 @@ class Writes:
             return f"no marker was written after {self.busiest()}"
         for file in self._burst.matching(self._marker):
             suspect = self._suspects.get(file.id)
-            if file.id in open_ids or (suspect and suspect.why == _CUT and file.ctime == self._burst.newest()):
+            if file.id in open_ids or (suspect and suspect.why == CUT and file.ctime == self._burst.newest()):
                 return f"the marker {printable(file.path)} is unfinished"
         # Writes through mmap raise no event, but they do set the ctime.
         for file in unclosed:

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.lvm import Urgency
 from checkpoint_pool.errors import Failure
-from checkpoint_pool.model.series import Run, Series
 from checkpoint_pool.store.state import State
 
 _CLEAN = "clean shutdown"
@@ -15,34 +16,26 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def _live(state: State) -> list[tuple[Series, Run]]:
-    return [(each, each.run) for each in state.catalogue.active() if each.run and each.run.state == "live"]
-
-
 async def restore_exports(state: State) -> None:
     """A store that lost power has lost writes that it acknowledged, and no node will send them again."""
-    wanted = set()
-    for series, run in _live(state):
+    exports = state.exports
+    for name, export in list(exports.records.items()):
         try:
-            if run.boot not in (state.boot, _CLEAN):
+            if export.boot not in (exports.boot, _CLEAN):
                 raise Failure("it lost power")
-            state.catalogue.change_run(series.key, run.epoch, boot=state.boot)
-            for volume in run.volumes:
-                device = await state.volumes(series).activate(volume.name, Urgency.START)
-                await state.exports.define(volume.name, device, volume.uuid, [volume.node])
-                wanted.add(volume.name)
+            exports.record(replace(export, boot=exports.boot))
+            await exports.define(name, await state.pool(export.pool).activate(name, Urgency.START))
         except Failure as failure:
-            state.catalogue.change_run(series.key, run.epoch, state="lost")
-            state.catalogue.note(series, "detected", f"{state.name} cannot go on serving run {run.epoch}: {failure}")
-    for name in set(state.exports.target.exports()) - wanted:
-        await state.exports.withdraw(name)
-    await state.exports.publish()
+            await exports.give_up(name, export.broken or str(failure), export.stopped)
+    for name in set(exports.target.exports()) - exports.records.keys():
+        await exports.withdraw(name)
+    await exports.publish()
 
 
 async def shut_down(state: State) -> None:
     """Nodes hold their I/O until the exports are back."""
-    await state.exports.withdraw_all()
-    for series, run in _live(state):
-        for volume in run.volumes:
-            await tasks.in_thread(mounts.flush_device, state.volumes(series).group.device(volume.name))
-        state.catalogue.change_run(series.key, run.epoch, boot=_CLEAN)
+    serving = [each for each in state.exports.records.values() if state.exports.is_open(each.volume)]
+    await state.exports.close_all()
+    for export in serving:
+        await tasks.in_thread(mounts.flush_device, state.pool(export.pool).group.device(export.volume))
+        state.exports.record(replace(export, boot=_CLEAN))

@@ -1,56 +1,33 @@
-"""The store's records, in SQLite. No method yields to the event loop, so each is atomic."""
+"""The series that a store keeps or follows. No method yields to the event loop, so each is atomic.
+
+A volume on this store belongs to the record that names it. Once none does any more, it is garbage.
+"""
 
 import logging
-import sqlite3
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from checkpoint_pool.errors import Failure, Refused
+from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model.probe import Probe
-from checkpoint_pool.model.series import Audience, Checkpoint, Event, Run, Series
+from checkpoint_pool.model.series import Audience, Checkpoint, Dossier, Event, Run, Series
 from checkpoint_pool.rules.retention import next_duty
-from checkpoint_pool.store import tags
+from checkpoint_pool.rules.stores import held_for_run, involved
+from checkpoint_pool.store import database, tags
+from checkpoint_pool.store.followers import Followers
+from checkpoint_pool.store.holdings import Holdings
 
 T = TypeVar("T")
 
-VERSION = 1
 MOST_EVENTS = 2000
 _RECURRING = ("expiring", "expired")
 
 log = logging.getLogger(__name__)
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE series (
-    key TEXT PRIMARY KEY, uid INTEGER, name TEXT, identity TEXT, state TEXT, ended REAL, due REAL, body BLOB);
-CREATE INDEX series_of_user ON series (uid, name);
-CREATE INDEX series_of_job ON series (identity);
-CREATE INDEX series_by_state ON series (state, due);
-CREATE TABLE jobs (label TEXT, series TEXT REFERENCES series ON DELETE CASCADE, PRIMARY KEY (label, series));
-CREATE INDEX jobs_of_series ON jobs (series);
-CREATE TABLE runs (
-    series TEXT REFERENCES series ON DELETE CASCADE, epoch INTEGER, body BLOB, PRIMARY KEY (series, epoch));
-CREATE TABLE checkpoints (
-    series TEXT REFERENCES series, number INTEGER, deleted REAL, body BLOB, PRIMARY KEY (series, number));
-CREATE TABLE events (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, series TEXT REFERENCES series ON DELETE CASCADE, untold INTEGER, body BLOB);
-CREATE INDEX events_of_series ON events (series);
-CREATE INDEX events_untold ON events (untold) WHERE untold;
--- Series with checkpoints to check or retain, and series whose tags are behind.
-CREATE TABLE untidy (series TEXT PRIMARY KEY REFERENCES series ON DELETE CASCADE);
-CREATE TABLE mistagged (series TEXT PRIMARY KEY REFERENCES series ON DELETE CASCADE);
--- The only volumes that are ever removed. A volume is listed before it is made, until a record owns it.
-CREATE TABLE garbage (pool TEXT, volume TEXT, PRIMARY KEY (pool, volume));
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
 
 
 class Gone(Refused):
@@ -58,33 +35,15 @@ class Gone(Refused):
 
 
 class Catalogue:
-    def __init__(self, path: Path) -> None:
-        try:
-            self._db = sqlite3.connect(path, isolation_level=None)
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
-                self._db.execute(f"PRAGMA {pragma}")
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version == 0:
-                self._db.executescript(_SCHEMA)
-        except sqlite3.DatabaseError as error:
-            raise Failure(
-                f"cannot open the catalogue {path}: {error}. "
-                "Move it and its -wal file aside, and the store rebuilds it from the volumes' tags"
-            ) from None
-        if version > VERSION:
-            raise Failure(f"{path} was written by a newer release (format {version}): upgrade this host")
+    def __init__(self, path: Path, store: str) -> None:
+        self._db, self._store = database.connect(path, store), store
+        self.holdings, self.followers = Holdings(self._db), Followers(self._db)
+        self.listeners: list[Callable[[str], None]] = []
+        """Each is given the key of a series that is changing."""
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> AbstractContextManager[None]:
         """Nothing inside may await."""
-        self._db.execute("SAVEPOINT together")
-        try:
-            yield
-        except BaseException:
-            self._db.execute("ROLLBACK TO together")
-            raise
-        finally:
-            self._db.execute("RELEASE together")
+        return database.together(self._db)
 
     def _records(self, kind: type[T], query: str, *values: object) -> list[T]:
         return [msgspec.json.decode(row[0], type=kind) for row in self._db.execute(query, values)]
@@ -92,15 +51,41 @@ class Catalogue:
     def _series(self, condition: str, *values: object) -> list[Series]:
         return self._records(Series, f"SELECT body FROM series WHERE {condition} ORDER BY rowid", *values)
 
+    def _own_series(self, condition: str, *values: object) -> list[Series]:
+        return self._series(f"({condition}) AND home = ?", *values, self._store)
+
+    def require_home(self, series: Series) -> Series:
+        if series.home != self._store:
+            raise Unavailable(f"{series.title} is kept by {series.home}, and {self._store} cannot act for it")
+        return series
+
+    def _touch(self, key: str, stores: Iterable[str] = ()) -> None:
+        """Every change passes here, since only the home may make one, and its followers must hear of it."""
+        query = "UPDATE series SET revision = revision + 1 WHERE key = ? AND home = ?"
+        if not self._db.execute(query, (key, self._store)).rowcount:
+            self.require_home(self.series(key))
+        self.followers.add(key, set(stores) - {self._store})
+        for listener in self.listeners:
+            listener(key)
+
+    def _transfer(self, pool: str, before: set[str], after: set[str]) -> None:
+        self.holdings.condemn(pool, sorted(before - after))
+        self.holdings.own(pool, after - before)
+
     # Series
 
+    def find(self, key: str) -> Series | None:
+        return next(iter(self._series("key = ?", key)), None)
+
     def series(self, key: str) -> Series:
-        for found in self._series("key = ?", key):
+        if found := self.find(key):
             return found
         raise Refused("the series has been removed")
 
     def at_epoch(self, key: str, epoch: int) -> Series:
         series = self.series(key)
+        if series.home != self._store:
+            raise Refused(f"run {epoch} of {series.title} is over on {self._store}: {series.home} has taken its place")
         if series.epoch != epoch:
             raise Refused(f"run {epoch} of {series.title} is over: run {series.epoch} has taken its place")
         return series
@@ -112,7 +97,7 @@ class Catalogue:
         return series, series.run
 
     def of_job(self, identity: str) -> Series | None:
-        return next(iter(self._series("identity = ? AND state != 'deleted'", identity)), None)
+        return next(reversed(self._series("identity = ? AND state != 'deleted'", identity)), None)
 
     def named(self, uid: int, name: str) -> Series | None:
         return next(iter(self._series("uid = ? AND name = ? AND state != 'deleted'", uid, name)), None)
@@ -128,33 +113,60 @@ class Catalogue:
         return self._series("uid = ?", uid) if uid else self._series("1")
 
     def active(self) -> list[Series]:
-        return self._series("state = 'active'")
+        return self._own_series("state = 'active'")
+
+    def of_pool(self, pool: str, home: str | None = None) -> list[Series]:
+        return self._series("pool = ? AND home = ?", pool, home) if home else self._series("pool = ?", pool)
+
+    def keys(self, pool: str) -> list[str]:
+        """Of the series whose home this store is."""
+        return [
+            key
+            for (key,) in self._db.execute("SELECT key FROM series WHERE pool = ? AND home = ?", (pool, self._store))
+        ]
+
+    def footprints(self, pool: str) -> list[tuple[int, str, int]]:
+        query = "SELECT uid, account, sum(footprint) FROM series WHERE pool = ? AND home = ? AND state != 'deleted'"
+        return self._db.execute(f"{query} GROUP BY uid, account", (pool, self._store)).fetchall()
 
     def of_interest(self, ended_since: float) -> list[Series]:
         """A series with a copy due counts as just ended."""
-        return self._series("state = 'active' OR (state = 'ended' AND ended >= ?)", ended_since)
+        return self._own_series("state = 'active' OR (state = 'ended' AND ended >= ?)", ended_since)
 
     def due(self, now: float) -> list[Series]:
-        return self._series("state IN ('ended', 'deleted') AND due <= ?", now)
+        return self._own_series("state IN ('ended', 'deleted') AND due <= ?", now)
 
     def put(self, series: Series) -> Series:
-        claim = series.claim
         with self.together():
-            self._db.execute(
-                "INSERT INTO series VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (key) DO UPDATE "
-                "SET identity = ?4, state = ?5, ended = ?6, due = ?7, body = ?8",
-                (
-                    *(series.key, claim.uid, series.options.name, claim.identity, series.state),
-                    float("inf") if series.copy_due else series.ended,
-                    next_duty(series),
-                    msgspec.json.encode(series),
-                ),
-            )
-            self._db.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (claim.label, series.key))
-            if run := series.run:
-                body = msgspec.json.encode(run)
-                self._db.execute("REPLACE INTO runs VALUES (?, ?, ?)", (series.key, run.epoch, body))
+            before = self.find(series.key)
+            if before is None:
+                self._write(series)
+            self._touch(series.key, involved(series, ()))
+            self._write(series)
+            running = held_for_run(before.run if before else None, self._store)
+            self._transfer(series.pool, running, held_for_run(series.run, self._store))
         return series
+
+    def _write(self, series: Series) -> None:
+        claim = series.claim
+        self._db.execute(
+            "INSERT INTO series (key, uid, name, pool, identity, state, ended, due, body, home, account, footprint) "
+            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT (key) DO UPDATE SET "
+            "identity = ?5, state = ?6, ended = ?7, due = ?8, body = ?9, home = ?10, account = ?11, footprint = ?12",
+            (
+                *(series.key, claim.uid, series.options.name, series.pool, claim.identity, series.state),
+                float("inf") if series.copy_due else series.ended,
+                *(next_duty(series), msgspec.json.encode(series)),
+                *(series.home, series.options.account, series.footprint),
+            ),
+        )
+        self._db.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (claim.label, series.key))
+        if series.run:
+            self._write_run(series.key, series.run)
+
+    def _write_run(self, key: str, run: Run) -> None:
+        self._db.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (run.job, key))
+        self._db.execute("REPLACE INTO runs VALUES (?, ?, ?)", (key, run.epoch, msgspec.json.encode(run)))
 
     def change(self, key: str, **fields: Any) -> Series:
         return self.put(replace(self.series(key), **fields))
@@ -169,9 +181,82 @@ class Catalogue:
 
     def forget(self, series: Series) -> None:
         with self.together():
-            for checkpoint in self.checkpoints(series.key):
-                self.discard(series, checkpoint)
+            self._touch(series.key)
+            self.followers.owe_farewell(series.key, series.term)
+            self.drop(series)
+
+    # Whole records, as they pass between stores
+
+    def revision(self, key: str) -> int:
+        return int(self._db.execute("SELECT revision FROM series WHERE key = ?", (key,)).fetchone()[0])
+
+    def dossier(self, key: str) -> Dossier | None:
+        series = self.find(key)
+        if series is None:
+            return None
+        return Dossier(
+            series=series,
+            revision=self.revision(key),
+            checkpoints=self.checkpoints(key),
+            runs=self.runs(key),
+            events=self.events(key),
+            followers=self.followers.of(key),
+        )
+
+    def held(self, key: str) -> set[str]:
+        """The series' volumes on this store."""
+        series = self.find(key)
+        kept = (volume for each in self.checkpoints(key) + self.strays(key) for volume in each.held_by(self._store))
+        return held_for_run(series.run if series else None, self._store).union(kept)
+
+    def adopt(self, dossier: Dossier, strays: Iterable[Checkpoint]) -> None:
+        """Replaces this store's records of a series. A stray stays one until they name it."""
+        series, key = dossier.series, dossier.series.key
+        with self.together():
+            before, earlier = self.held(key), self.checkpoints(key)
+            strays = [*self.strays(key), *strays]
+            for table in ("checkpoints", "runs", "events", "strays"):
+                self._db.execute(f"DELETE FROM {table} WHERE series = ?", (key,))
+            self._write(series)
+            self._db.execute("UPDATE series SET revision = ? WHERE key = ?", (dossier.revision, key))
+            for run in dossier.runs:
+                self._write_run(key, run)
+            for checkpoint in dossier.checkpoints:
+                self._write_checkpoint(checkpoint)
+            events = [(key, msgspec.json.encode(each)) for each in dossier.events]
+            self._db.executemany("INSERT INTO events VALUES (NULL, ?, 0, ?)", events)
+            named = {volume for each in dossier.checkpoints for volume in each.held_by(self._store)}
+            unnamed = [(key, msgspec.json.encode(each)) for each in strays if each.held_by(self._store) - named]
+            self._db.executemany("INSERT INTO strays VALUES (?, ?)", unnamed)
+            self._transfer(series.pool, before, self.held(key))
+            if not tags.are_current(earlier, dossier.checkpoints, self._store):
+                self.mark_tagged(key, False)
+
+    def assume(self, series: Series) -> None:
+        """Makes this store the home of a series that it has followed."""
+        with self.together():
+            before = self.held(series.key)
+            self._write(series)
+            self._db.execute("UPDATE series SET revision = max(revision, ?) WHERE key = ?", (series.term, series.key))
+            self._touch(series.key)
+            self._transfer(series.pool, before, self.held(series.key))
+
+    def followed(self, pool: str, homes: Iterable[str]) -> list[str]:
+        """The keys of the series whose home is none of these."""
+        query = "SELECT key FROM series WHERE pool = ? AND home NOT IN (SELECT value FROM json_each(?))"
+        return [key for (key,) in self._db.execute(query, (pool, msgspec.json.encode(list(homes)).decode()))]
+
+    def drop(self, series: Series) -> None:
+        with self.together():
+            self.holdings.condemn(series.pool, sorted(self.held(series.key)))
+            self._db.execute("DELETE FROM checkpoints WHERE series = ?", (series.key,))
             self._db.execute("DELETE FROM series WHERE key = ?", (series.key,))
+
+    def strays(self, key: str | None = None) -> list[Checkpoint]:
+        return self._records(Checkpoint, "SELECT body FROM strays WHERE series = ?1 OR ?1 IS NULL ORDER BY rowid", key)
+
+    def clear_strays(self, key: str) -> None:
+        self._db.execute("DELETE FROM strays WHERE series = ?", (key,))
 
     # Checkpoints
 
@@ -187,30 +272,43 @@ class Catalogue:
     def next_number(self, key: str) -> int:
         return self.change(key, numbered=self.series(key).numbered + 1).numbered
 
-    def add(self, pool: str, checkpoint: Checkpoint) -> Checkpoint:
-        with self.together():
-            self.own(pool, checkpoint.volumes)
-            return self._put_checkpoint(checkpoint)
+    def add(self, checkpoint: Checkpoint) -> Checkpoint:
+        return self._put_checkpoint(checkpoint, set())
 
     def change_checkpoint(self, key: str, number: int, **fields: Any) -> Checkpoint:
         with self.together():
             before = self.checkpoint(key, number)
             after = replace(before, **fields)
-            if tags.changeable(before) != tags.changeable(after):
+            if not tags.are_current([before], [after], self._store):
                 self.mark_tagged(key, False)
-            return self._put_checkpoint(after)
+            return self._put_checkpoint(after, before.held_by(self._store))
 
-    def _put_checkpoint(self, checkpoint: Checkpoint) -> Checkpoint:
+    def _put_checkpoint(self, checkpoint: Checkpoint, held: set[str]) -> Checkpoint:
+        with self.together():
+            self._touch(checkpoint.series, (store for stores in checkpoint.stores for store in stores))
+            self._write_checkpoint(checkpoint)
+            self._transfer(self.series(checkpoint.series).pool, held, checkpoint.held_by(self._store))
+        return checkpoint
+
+    def _write_checkpoint(self, checkpoint: Checkpoint) -> None:
         values = (checkpoint.series, checkpoint.number, checkpoint.deleted, msgspec.json.encode(checkpoint))
         self._db.execute("REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", values)
         self._db.execute("INSERT OR IGNORE INTO untidy VALUES (?)", (checkpoint.series,))
-        return checkpoint
 
     def discard(self, series: Series, checkpoint: Checkpoint) -> None:
         with self.together():
+            self._touch(series.key)
+            held = self.checkpoint(series.key, checkpoint.number).held_by(self._store)
             values = (series.key, checkpoint.number)
             self._db.execute("DELETE FROM checkpoints WHERE series = ? AND number = ?", values)
-            self.condemn(series.pool, checkpoint.volumes)
+            self.holdings.condemn(series.pool, sorted(held))
+
+    def deleted(self, pool: str) -> list[Checkpoint]:
+        """Those that can still be brought back, the longest deleted first."""
+        query = (
+            "SELECT c.body FROM checkpoints c JOIN series s ON key = c.series WHERE deleted AND pool = ? AND home = ?"
+        )
+        return self._records(Checkpoint, f"{query} ORDER BY deleted", pool, self._store)
 
     def review_deleted(self) -> None:
         self._db.execute("INSERT OR IGNORE INTO untidy SELECT series FROM checkpoints WHERE deleted")
@@ -228,23 +326,7 @@ class Catalogue:
         self._db.execute("DELETE FROM untidy WHERE series = ?", (key,))
 
     def untidy(self) -> list[Series]:
-        return self._series("key IN (SELECT series FROM untidy)")
-
-    # Volumes that no record owns
-
-    def condemn(self, pool: str, volumes: Iterable[str]) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO garbage VALUES (?, ?)", [(pool, each) for each in volumes])
-
-    def own(self, pool: str, volumes: Iterable[str]) -> None:
-        rows = [(pool, each) for each in volumes]
-        self._db.executemany("DELETE FROM garbage WHERE pool = ? AND volume = ?", rows)
-
-    def garbage(self) -> list[tuple[str, str]]:
-        return self._db.execute("SELECT pool, volume FROM garbage ORDER BY rowid").fetchall()
-
-    def is_garbage(self, pool: str, volume: str) -> bool:
-        query = "SELECT 1 FROM garbage WHERE pool = ? AND volume = ?"
-        return self._db.execute(query, (pool, volume)).fetchone() is not None
+        return self._own_series("key IN (SELECT series FROM untidy)")
 
     # Events
 
@@ -269,6 +351,7 @@ class Catalogue:
             probe=probe,
         )
         with self.together():
+            self._touch(series.key)
             values = (series.key, audience != "story", msgspec.json.encode(event))
             self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?)", values)
             self._db.execute(
@@ -287,18 +370,6 @@ class Catalogue:
     def told(self, ids: Iterable[int]) -> None:
         with self.together():
             self._db.executemany("UPDATE events SET untold = 0 WHERE id = ?", [(id_,) for id_ in ids])
-
-    # Facts about the store itself
-
-    def facts(self, prefix: str) -> dict[str, str]:
-        query = "SELECT name, value FROM facts WHERE substr(name, 1, length(?1)) = ?1"
-        return {name.removeprefix(prefix): value for name, value in self._db.execute(query, (prefix,))}
-
-    def set_fact(self, name: str, value: str | None) -> None:
-        if value is None:
-            self._db.execute("DELETE FROM facts WHERE name = ?", (name,))
-        else:
-            self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
 
 
 def _subject(probe: Probe | None) -> str | None:

@@ -41,11 +41,13 @@ class Editing:
                 checkpoint = await self._checks.described(again)
         if checkpoint.state == "bad" or checkpoint.files is None:
             raise Refused(f"{checkpoint.ref(series)} is no good checkpoint: {checkpoint.detail}")
-        return checkpoint_report(series, checkpoint)
+        return checkpoint_report(self._state.outlook(series.pool), series, checkpoint)
 
     def _spare(self, series: Series, revived: list[Checkpoint]) -> list[str]:
         """Pins those that have come back only for retention to remove them at once."""
-        surplus = retention.surplus(series, self._catalogue.checkpoints(series.key))
+        surplus = retention.surplus(
+            series, self._catalogue.checkpoints(series.key), self._state.volumes(series).pool.copies
+        )
         numbers = sorted({each.number for each in revived} & {each.number for each in surplus})
         return [self._catalogue.change_checkpoint(series.key, each, pinned=True).ref(series) for each in numbers]
 
@@ -57,7 +59,7 @@ class Editing:
             if series.state == "ended" and series.expires is None:
                 self._expire_in(series, series.options.expire)
         self._state.wake()
-        return checkpoint_report(series, checkpoint)
+        return checkpoint_report(self._state.outlook(series.pool), series, checkpoint)
 
     def _expire_in(self, series: Series, seconds: float) -> Series:
         self._state.wake()

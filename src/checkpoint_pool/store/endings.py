@@ -5,15 +5,14 @@ from contextlib import suppress
 from types import MappingProxyType
 
 from checkpoint_pool.adapters import tasks
-from checkpoint_pool.adapters.lvm import NoSuchVolume
 from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Checkpoint, Run, Series, Verdict
 from checkpoint_pool.model.units import show_time
-from checkpoint_pool.rpc.store_calls import End, Fence, IsLive, Release
-from checkpoint_pool.store.checks import Checks
+from checkpoint_pool.rpc.client import outcomes, replies
+from checkpoint_pool.rpc.holder_calls import Finding, Seal, Withdraw
+from checkpoint_pool.rpc.store_calls import End, Fence, IsLive, Release, Stop
+from checkpoint_pool.store.checks import Checks, earlier_volume
 from checkpoint_pool.store.state import State
-from checkpoint_pool.trees import checksums
-from checkpoint_pool.trees.unreadable import is_damage
 
 _UNSEEN = Verdict("passed-over", "the run ended without a report from its node, so a write may be cut short")
 
@@ -48,18 +47,45 @@ class Endings:
             return await self._fence(series, failed=call.failed or run.state == "lost", ended=ended)
         return series
 
+    async def stop(self, call: Stop) -> None:
+        _, run = self._catalogue.live(call.series, call.epoch)
+        await self.lose(call.series, run.volumes[0].name, call.why, stopped=True)
+
+    async def lose(self, key: str, volume: str, why: str, stopped: bool) -> None:
+        """A holder no longer serves this volume."""
+        series = self._catalogue.find(key)
+        run = series.run if series and series.home == self._state.name else None
+        if not (
+            series and run and run.state == "live" and any(each.name == volume for each in run.volumes + run.peers)
+        ):
+            return
+        if stopped:
+            self._catalogue.note(
+                series, "stopped", f"run {run.epoch} is stopped: {why}. What it had not saved is dropped", "owner"
+            )
+            await self._fence(series, stopped=why, failed=True, ended=time.time())
+        else:
+            self._catalogue.change_run(key, run.epoch, state="lost")
+            self._catalogue.note(series, "detected", f"run {run.epoch} has lost a volume. {why}")
+
     async def _fence(self, series: Series, **facts: object) -> Series:
         # Recorded first, so that a restart of the store cannot export the volume again.
         series = self._catalogue.change_run(series.key, series.epoch, state="fenced", **facts)
         assert series.run
-        await self._withdraw(series.run)
+        # No later run uses these volumes, so a holder that is away may hear of it late.
+        volumes, outlook = series.run.volumes + series.run.peers, self._state.outlook(series.pool)
+        await outcomes(
+            {
+                store: self._state.store(store).ask(
+                    Withdraw(series.pool, [each.name for each in volumes if each.store == store])
+                )
+                for store in {each.store for each in volumes}
+                if outlook.is_up(store)
+            }
+        )
         self._catalogue.note(series, "fenced", f"run {series.epoch} on {series.run.node} is fenced")
         self.start_closing(series)
         return series
-
-    async def _withdraw(self, run: Run) -> None:
-        for volume in run.volumes:
-            await self._state.exports.withdraw(volume.name)
 
     def start_closing(self, series: Series) -> None:
         self._closing.start((series.key, series.epoch), lambda: self._close(series.key))
@@ -67,59 +93,73 @@ class Endings:
     async def closed(self, series: Series) -> None:
         """Waits until a fenced run's last state is kept."""
         series = self._catalogue.series(series.key)
-        if series.run and series.run.state == "fenced":
+        if series.run and series.run.state == "fenced" and series.home == self._state.name:
             await self._closing.result((series.key, series.epoch), lambda: self._close(series.key))
+
+    async def with_last_state(self, series: Series) -> None:
+        """A job's last state may be its newest checkpoint. Trouble with it must not hide the others."""
+        with suppress(Failure):
+            await self.closed(series)
 
     async def _close(self, key: str) -> None:
         series = self._catalogue.series(key)
         run = series.run
         if run is None or run.state != "fenced":
-            return None
-        await self._withdraw(run)
-        names = tuple(volume.name for volume in run.volumes)
-        try:
-            changed = run.attached is not None and await self._has_changed(series, run)
-            verdict = run.verdict or _UNSEEN
-        except OSError as error:
-            if not is_damage(error):
-                raise Unavailable(f"the store cannot mount a volume: {error.strerror}") from None
-            changed, verdict = True, Verdict("passed-over", f"its log cannot be replayed ({error.strerror})")
+            return
+        verdict, outlook = run.verdict or _UNSEEN, self._state.outlook(series.pool)
+        worth_keeping = run.attached is not None and not run.stopped and all(each.name for each in run.volumes)
+        away = [each.store for each in run.volumes if not outlook.is_up(each.store)] if worth_keeping else []
+        for store in away:
+            if verdict.kind != "passed-over" and not (outlook.is_lost(store) and outlook.pool.copies > 1):
+                raise Unavailable(outlook.problem(store))
+            verdict = Verdict("passed-over", f"its run was cut off from {store}")
+        findings = await self._seal(series, run) if worth_keeping and not away else []
+        for damage in filter(None, (each.damage for each in findings)):
+            verdict = Verdict("passed-over", damage)
+        changed = bool(away) or any(each.changed for each in findings)
         with self._catalogue.together():
             self._catalogue.change_run(key, run.epoch, state="closed")
             self._state.wake()
             if not changed:
-                return self._catalogue.condemn(series.pool, names)
+                return
             # The volume itself becomes the last state, since a pool that is full refuses snapshots.
             last = Checkpoint(
                 series=key,
                 number=self._catalogue.next_number(key),
                 epoch=run.epoch,
                 time=run.ended or time.time(),
-                volumes=names,
+                volumes=tuple(each.name for each in run.volumes),
+                stores=tuple((each.store,) for each in run.volumes),
+                ranked=series.options.layout == "per-node",
+                unsealed=bool(away),
                 reason="exit",
                 state="passed-over" if verdict.kind == "passed-over" else "checking",
                 detail=verdict.detail,
                 minor=verdict.kind == "minor",
                 shape=verdict.shape,
             )
-            self._catalogue.add(series.pool, last)
+            self._catalogue.add(last)
             self._catalogue.mark_tagged(key, False)
             if verdict.kind == "checkpoint":
                 self._catalogue.change_run(key, run.epoch, last_checkpoint=last.time)
                 self._catalogue.change(key, fruitful_epoch=run.epoch)
 
-    async def _has_changed(self, series: Series, run: Run) -> bool:
-        """Also replays the volume's log. What cannot be compared is kept."""
+    async def _seal(self, series: Series, run: Run) -> list[Finding]:
+        """Replays each volume's log, and compares it with the checkpoint before. What cannot be compared is kept."""
         checkpoints = self._catalogue.checkpoints(series.key)
-        earlier = [each for each in checkpoints if each.epoch == run.epoch or each.number == run.restored]
-        try:
-            async with self._state.volumes(series).opened(run.volumes[0].name, replay=True) as root:
-                with suppress(Failure):
-                    manifest = await self._checks.manifest(earlier[-1]) if earlier else None
-                    return await tasks.in_thread(checksums.changed, root, manifest)
-                return True
-        except NoSuchVolume:
-            return False
+        earlier = [each for each in checkpoints if each.epoch == run.epoch or each.number == run.restored][-1:]
+        for each in earlier:
+            with suppress(Failure):
+                await self._checks.described(each)
+        found = await replies(
+            {
+                rank: self._state.store(each.store).ask(
+                    Seal(series.pool, each.name, earlier_volume(earlier, rank, each.store))
+                )
+                for rank, each in enumerate(run.volumes)
+            }
+        )
+        return list(found.values())
 
     async def end(self, call: End) -> None:
         async with self._state.locks(call.series):

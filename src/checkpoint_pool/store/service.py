@@ -1,28 +1,42 @@
 """`sckpt store`"""
 
 import asyncio
-from contextlib import suppress
+import time
+from functools import partial
 
 from checkpoint_pool.adapters import mounts, systemd, tasks
 from checkpoint_pool.adapters.nvmet import Target
 from checkpoint_pool.config import Config
-from checkpoint_pool.errors import Failure, Refused
+from checkpoint_pool.errors import Refused
 from checkpoint_pool.model import places
-from checkpoint_pool.model.fabric import host_of
 from checkpoint_pool.rpc import server
+from checkpoint_pool.rpc.client import Cluster, Itself
 from checkpoint_pool.rpc.tls import ClusterKey
+from checkpoint_pool.rules.stores import Sightings
 from checkpoint_pool.store import boots
 from checkpoint_pool.store.catalogue import Catalogue
-from checkpoint_pool.store.checks import MANIFESTS, Checks
+from checkpoint_pool.store.checks import Checks
+from checkpoint_pool.store.copies import Copies
+from checkpoint_pool.store.crews import Crews
+from checkpoint_pool.store.dossiers import Dossiers
 from checkpoint_pool.store.editing import Editing
 from checkpoint_pool.store.endings import Endings
 from checkpoint_pool.store.exports import Exports
+from checkpoint_pool.store.fetching import Fetching
+from checkpoint_pool.store.grants import Grants
+from checkpoint_pool.store.holding import Holding
+from checkpoint_pool.store.inspection import MANIFESTS, Inspection
 from checkpoint_pool.store.ledger import Ledger
+from checkpoint_pool.store.neighbours import Neighbours
+from checkpoint_pool.store.pressure import Pressure
 from checkpoint_pool.store.reading import Reading
 from checkpoint_pool.store.snapshots import Snapshots
 from checkpoint_pool.store.starts import Starts
 from checkpoint_pool.store.state import State
 from checkpoint_pool.store.sweep import Sweep
+from checkpoint_pool.store.switches import Switches
+from checkpoint_pool.store.transfer import Transfer
+from checkpoint_pool.store.upkeep import Upkeep
 from checkpoint_pool.store.volumes import Volumes
 
 
@@ -34,50 +48,62 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     for directory in places.SNAPSHOTS.iterdir():
         mounts.unmount(directory)
     settings = config.stores[name]
-    target = Target(settings.fabrics.values(), settings.nvme_port)
+    target = Target(settings)
     await target.load()
-    cycles: list[tasks.Cycle] = []
+    woken: list[tasks.Cycle] = []
 
     def wake() -> None:
-        for cycle in cycles:
+        for cycle in woken:
             cycle.wake()
 
-    derive = key.derive if config.authenticate_hosts else None
-    catalogue = Catalogue(places.STATE / "catalogue.sqlite")
+    catalogue = Catalogue(places.STATE / "catalogue.sqlite", name)
     state = State(
         name=name,
-        boot=boots.boot_id(),
         config=config,
         catalogue=catalogue,
-        exports=Exports(target, len(settings.fabrics), lambda node: host_of(node, derive)),
+        exports=Exports(target, len(settings.fabrics), catalogue.holdings, config.authenticate_hosts, boots.boot_id()),
         pools={
-            title: Volumes(title, pool, catalogue, wake) for title, pool in config.pools.items() if name in pool.stores
+            title: Volumes(name, title, config, catalogue, wake)
+            for title, pool in config.pools.items()
+            if name in pool.stores
         },
+        cluster=Cluster(config, key),
+        itself=Itself(name),
+        sightings=Sightings(config, time.monotonic()),
         wake=wake,
     )
-    checks = Checks(state)
-    endings = Endings(state, checks)
-    snapshots = Snapshots(state, checks)
-    sweep = Sweep(state, checks, endings)
-    cycles += [tasks.Cycle(sweep.records), tasks.Cycle(sweep.devices)]
+    inspection, checks = Inspection(state), Checks(state)
+    dossiers, endings = Dossiers(state, checks), Endings(state, checks)
+    snapshots, neighbours = Snapshots(state, checks, dossiers), Neighbours(state, endings)
+    sweep, upkeep = Sweep(state, checks, endings, inspection), Upkeep(state, checks)
     routes = server.Routes(
-        Ledger(state),
-        Starts(state, checks, endings),
-        snapshots,
-        endings,
-        Reading(state, checks, endings),
-        Editing(state, checks, snapshots),
+        *(Ledger(state), Switches(state), Crews(catalogue), neighbours, dossiers, sweep),
+        *(Starts(state, checks, endings, dossiers), Grants(state, checks), snapshots, endings),
+        *(Holding(state, inspection), Transfer(state, inspection), inspection),
+        *(
+            Reading(state, endings),
+            Fetching(state, checks, endings, inspection, dossiers),
+            Editing(state, checks, snapshots),
+        ),
     )
+    state.itself.answer = routes.answer
+    spreading = tasks.Cycle(dossiers.step, rest=0.2)
+    catalogue.listeners.append(lambda _: spreading.wake())
+    woken += [tasks.Cycle(sweep.records), tasks.Cycle(sweep.devices), spreading]
+    look_at_itself = partial(neighbours.greet, name)
+    pressures = [Pressure(state, volumes, look_at_itself).step for volumes in state.pools.values()]
+    cycles = [*woken, *map(tasks.Cycle, [neighbours.step, upkeep.scrub, upkeep.measure, *pressures])]
+    copies = Copies(state, checks, dossiers)
 
     await boots.restore_exports(state)
     # A catalogue that was lost is rebuilt before anyone can take it for an empty one.
     for volumes in state.pools.values():
-        with suppress(Failure):
-            await volumes.usage()
+        await volumes.refresh()
+    await look_at_itself()
     listener = await server.listen(settings.port, key, routes.answer)
     systemd.ready()
     try:
-        await asyncio.gather(*(cycle.run() for cycle in cycles))
+        await asyncio.gather(copies.run(), *(cycle.run() for cycle in cycles))
     finally:
         listener.close()
         if await systemd.host_is_stopping():

@@ -1,28 +1,39 @@
 """What the parts of a store share."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.series import Series
+from checkpoint_pool.rpc.client import Cluster, Itself, Peer
+from checkpoint_pool.rpc.holder_calls import Order
+from checkpoint_pool.rules.stores import Outlook, Sightings
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.exports import Exports
-from checkpoint_pool.store.volumes import Volumes
+from checkpoint_pool.store.volumes import Volumes, drawn
 
 
 @dataclass(frozen=True)
 class State:
     name: str
-    boot: str
     config: Config
     catalogue: Catalogue
     exports: Exports
     pools: dict[str, Volumes]
+    cluster: Cluster
+    itself: Itself
+    sightings: Sightings
     wake: Callable[[], None]
     """Starts a sweep soon."""
     locks: tasks.Locks = field(default_factory=tasks.Locks)
+    switches: dict[str, str] = field(default_factory=dict)
+    """Which pools are `paused/` or `draining/`."""
 
     def pool(self, name: str) -> Volumes:
         if name not in self.pools:
@@ -32,7 +43,28 @@ class State:
     def volumes(self, series: Series) -> Volumes:
         return self.pool(series.pool)
 
+    def store(self, name: str) -> Peer:
+        return self.itself if name == self.name else self.cluster.store(name)
 
-def stem(series: Series, what: str) -> str:
-    """How a series' volumes are named, for someone who reads `lvs`."""
-    return f"job{series.claim.label}-{what}"
+    def order(self, series: Series) -> Order:
+        return Order(self.name, series.key)
+
+    def load(self, pool: str) -> Load:
+        sizes = [
+            each.size for each in self.exports.records.values() if each.pool == pool and each.size and not each.broken
+        ]
+        switches = {name: f"{name}/{pool}" in self.switches for name in ("paused", "draining")}
+        return replace(self.pool(pool).load, volumes=len(sizes), promised=sum(sizes), **switches)
+
+    def loads(self) -> dict[str, Load]:
+        return {pool: self.load(pool) for pool in self.pools}
+
+    def outlook(self, pool: str) -> Outlook:
+        self.sightings.heard(self.name, self.loads(), time.monotonic())
+        return self.sightings.outlook(pool, time.monotonic())
+
+
+def volume_names(series: Series, what: str, ranks: int) -> tuple[str, ...]:
+    """They tell something to whoever reads `lvs`."""
+    stem = f"job{series.claim.label}-{what}"
+    return tuple(drawn(f"{stem}-r{rank}" if ranks > 1 else stem) for rank in range(ranks))

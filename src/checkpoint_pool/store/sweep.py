@@ -1,18 +1,24 @@
-"""Brings LVM and nvmet in line with the catalogue, and applies retention and expiry."""
+"""Applies retention and expiry, and brings LVM and nvmet in line with the catalogue."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
+from checkpoint_pool.adapters import tasks
 from checkpoint_pool.adapters.lvm import Urgency
 from checkpoint_pool.errors import Failure
-from checkpoint_pool.model.series import SEED, Checkpoint, Series
+from checkpoint_pool.model.series import SEED, Series
 from checkpoint_pool.model.units import HOUR, show_time
-from checkpoint_pool.rules import retention
+from checkpoint_pool.rpc.holder_calls import Wanted
+from checkpoint_pool.rules import retention, stores
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.endings import Endings
+from checkpoint_pool.store.holdings import Pending
+from checkpoint_pool.store.inspection import Inspection
 from checkpoint_pool.store.state import State
 from checkpoint_pool.store.volumes import Volumes
 
@@ -23,9 +29,10 @@ log = logging.getLogger(__name__)
 
 
 class Sweep:
-    def __init__(self, state: State, checks: Checks, endings: Endings) -> None:
-        self._state, self._catalogue = state, state.catalogue
-        self._checks, self._endings = checks, endings
+    def __init__(self, state: State, checks: Checks, endings: Endings, inspection: Inspection) -> None:
+        self._state, self._catalogue, self._holdings = state, state.catalogue, state.catalogue.holdings
+        self._checks, self._endings, self._inspection = checks, endings, inspection
+        self._asking: tasks.Shared[None] = tasks.Shared()
         self._complaints: dict[str, str] = {}
         self._next_round = 0.0
         self._next_review = 0.0
@@ -55,21 +62,67 @@ class Sweep:
         for series in self._catalogue.untidy():
             with self._going_on(series.key), self._catalogue.together():
                 self._retain(series, now)
+        orders: dict[tuple[str, str], list[Pending]] = {}
+        for each in self._holdings.pending().values():
+            if each.pool in self._state.pools and not self._state.pool(each.pool).is_leased(each.volume):
+                orders.setdefault((each.home, each.pool), []).append(each)
+        for order, pending in orders.items():
+            self._asking.start(order, partial(self._ask_home, *order, pending))
         return PERIOD
+
+    async def _ask_home(self, home: str, pool: str, pending: list[Pending]) -> None:
+        """About volumes that were made for it, and that its records have not come to name."""
+        wanted = None
+        if home not in self._state.config.pool(pool).stores:
+            wanted = []
+        elif home == self._state.name or home not in self._state.sightings.problems:
+            with self._going_on(f"asking {home}"):
+                call = Wanted(pool, self._state.name, {each.volume: each.series for each in pending})
+                wanted = await self._state.store(home).ask(call)
+        now = self._holdings.pending()
+        for each in pending if wanted is not None else ():
+            if (
+                each.volume not in (wanted or ())
+                and now.get(each.volume) == each
+                and not self._state.pool(pool).is_leased(each.volume)
+            ):
+                self._holdings.condemn(pool, [each.volume])
+                self._state.wake()
+        if wanted != []:
+            await asyncio.sleep(PERIOD)
+
+    async def wanted(self, call: Wanted) -> list[str]:
+        volumes, outlook = self._state.pool(call.pool), self._state.outlook(call.pool)
+
+        def is_wanted(name: str, key: str) -> bool:
+            series = self._catalogue.find(key)
+            if volumes.is_leased(name) or (series and name in stores.held_for_run(series.run, call.holder)):
+                return True
+            return any(
+                call.holder in places
+                or outlook.copies(each) < stores.wanted_copies(outlook.pool, each)
+                or not any(map(outlook.is_staying, places))
+                for each in self._catalogue.checkpoints(key)
+                for volume, places in zip(each.volumes, each.stores, strict=True)
+                if volume == name
+            )
+
+        return [name for name, key in call.volumes.items() if is_wanted(name, key)]
 
     async def devices(self) -> float:
         if time.monotonic() >= self._next_round:
             self._next_round = time.monotonic() + PERIOD
             await self._round()
         ready = {name: volumes for name, volumes in self._state.pools.items() if volumes.ready}
-        for pool, volume in self._catalogue.garbage():
+        await self._withdraw_unwanted()
+        for pool, volume in self._holdings.garbage():
             # Since the list was read, a run may have come to own the volume.
             if pool in ready and ready[pool].is_unwanted(volume):
                 with self._going_on(volume):
                     await self._state.exports.withdraw(volume)
                     if await ready[pool].remove(volume):
-                        self._checks.forget(volume)
-                        self._catalogue.own(pool, [volume])
+                        self._inspection.forget(volume)
+                        self._holdings.removed(pool, volume)
         for name, volumes in ready.items():
             with self._going_on(f"tags in {name}"):
                 await self._retag(volumes)
@@ -77,11 +130,28 @@ class Sweep:
                 await volumes.deactivate_idle()
         return PERIOD
 
+    async def _withdraw_unwanted(self) -> None:
+        """A holder that was away at a run's fence learns of it from the series' records."""
+        for name, export in list(self._state.exports.records.items()):
+            if self._holdings.is_garbage(export.pool, name) or not self._is_in_use(name, export.series):
+                with self._going_on(name):
+                    await self._state.exports.withdraw(name)
+
+    def _is_in_use(self, name: str, key: str) -> bool:
+        series = self._catalogue.find(key)
+        live = (
+            series
+            and series.run
+            and series.run.state == "live"
+            and name in stores.held_for_run(series.run, self._state.name)
+        )
+        return bool(live) or name in self._holdings.pending()
+
     async def _round(self) -> None:
         for name, volumes in self._state.pools.items():
             with self._going_on(f"pool {name}"):
                 if not volumes.ready:
-                    await volumes.usage()
+                    await volumes.require_working()
                 async with volumes.blank(volumes.pool.size):
                     volumes.retire_blanks()
         await self._state.exports.publish([])
@@ -122,7 +192,7 @@ class Sweep:
         checkpoints = self._catalogue.checkpoints(series.key)
         grace = self._state.volumes(series).pool.undelete
         purged = [each for each in checkpoints if each.deleted and now - each.deleted >= grace]
-        surplus = retention.surplus(series, checkpoints) + purged
+        surplus = retention.surplus(series, checkpoints, self._state.volumes(series).pool.copies) + purged
         doomed = [each for each in surplus if not any(map(self._state.volumes(series).is_leased, each.volumes))]
         for each in doomed:
             self._catalogue.discard(series, each)
@@ -130,7 +200,7 @@ class Sweep:
             self._state.wake()
         unchecked = [each for each in checkpoints if each.size is None and each not in doomed]
         for each in unchecked:
-            self._checks.start(each)
+            self._checks.start(series, each)
         if not unchecked and doomed == surplus:
             self._catalogue.mark_tidy(series.key)
 
@@ -140,15 +210,13 @@ class Sweep:
         for series in behind:
             with self._going_on(f"tags of {series.key}"):
                 checkpoints = self._catalogue.checkpoints(series.key)
-                for checkpoint in checkpoints:
-                    for volume in (actual[name] for name in checkpoint.volumes if name in actual):
-                        wanted = tags.updated(volume.tags, series, checkpoint)
+                for checkpoint in (each for each in checkpoints if not each.unsealed):
+                    for volume in (actual[name] for name in checkpoint.held_by(self._state.name) if name in actual):
+                        wanted = tags.updated(volume.tags, series, checkpoint, checkpoint.volumes.index(volume.name))
                         if wanted != volume.tags or volume.writable:
                             async with volumes.group.turn(Urgency.BACKGROUND):
                                 await volumes.group.retag(volume, wanted)
-                if _tagged(checkpoints) == _tagged(self._catalogue.checkpoints(series.key)):
+                if tags.are_current(checkpoints, self._catalogue.checkpoints(series.key), self._state.name) and all(
+                    name in actual or name not in volumes.present for each in checkpoints for name in each.volumes
+                ):
                     self._catalogue.mark_tagged(series.key, True)
-
-
-def _tagged(checkpoints: list[Checkpoint]) -> dict[int, set[str]]:
-    return {each.number: tags.changeable(each) for each in checkpoints}

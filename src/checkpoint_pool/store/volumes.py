@@ -1,133 +1,189 @@
 """One pool's thin volumes: making them, holding them while they are read, and removing them."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.commands import CommandFailed
-from checkpoint_pool.adapters.lvm import THIN_POOL, Group, LogicalVolume, NoSuchVolume, Urgency, Usage
-from checkpoint_pool.config import Pool
+from checkpoint_pool.adapters.lvm import Group, LogicalVolume, NoSuchVolume, Urgency
+from checkpoint_pool.adapters.thin_metadata import Extent, Metadata
+from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model import places
+from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.units import HOUR
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.catalogue import Catalogue
 
+_THROWAWAY = re.compile(r"(blank-[0-9]+|probe|job[0-9_]+-peer[0-9]+)-[0-9a-f]{6}")
+
+
+def drawn(stem: str) -> str:
+    """A volume's name."""
+    return f"{stem}-{secrets.token_hex(3)}"
+
 
 class Volumes:
-    def __init__(self, name: str, pool: Pool, catalogue: Catalogue, wake: Callable[[], None]) -> None:
-        self.name, self.pool = name, pool
-        self.group = Group(name)
+    def __init__(self, store: str, name: str, config: Config, catalogue: Catalogue, wake: Callable[[], None]) -> None:
+        self.name, self.pool = name, config.pool(name)
+        self.group = Group(config.thin_pool(name))
+        self.metadata = Metadata(self.group)
         self.ready = False
-        self._catalogue, self._wake = catalogue, wake
+        self.present: set[str] = set()
+        self.load = Load(problem=f"{store} is starting")
+        self._store, self._catalogue, self._holdings, self._wake = store, catalogue, catalogue.holdings, wake
         self._leases: Counter[str] = Counter()
         self._readers: Counter[str] = Counter()
         self._activated: set[str] = set()
         self._deactivating: str | None = None
         self._locks = tasks.Locks()
 
-    async def usage(self) -> Usage:
-        """Also proves that the pool can serve, and that the catalogue knows what it holds."""
+    async def require_working(self) -> None:
+        """Brings `load` up to date. Also proves that the catalogue knows what the pool holds."""
         try:
             try:
-                usage = await self.group.usage()
-            except CommandFailed:
-                async with self.group.turn(Urgency.START):
-                    await self.group.activate(THIN_POOL)
-                usage = await self.group.usage()
-        except (CommandFailed, NoSuchVolume) as failure:
-            raise Unavailable(
-                f"the store has no thin pool for {self.name} ({failure}). "
-                f"An administrator makes one with `sckpt pool create {self.name} DEVICE`"
-            ) from None
-        async with self._locks("adoption"):
-            if not self.ready:
-                await self._take_stock()
-                self.ready = True
-        return usage
+                try:
+                    usage = await self.group.usage()
+                except NoSuchVolume:
+                    self.ready = False
+                    async with self.group.turn(Urgency.START):
+                        await self.group.activate(self.group.pool)
+                    usage = await self.group.usage()
+                async with self._locks("adoption"):
+                    if not self.ready:
+                        await self._take_stock()
+                        self.ready = True
+            except (CommandFailed, NoSuchVolume) as failure:
+                raise Unavailable(
+                    f"{self._store} has no thin pool for {self.name} ({failure}). "
+                    f"An administrator makes one with `sckpt pool create {self.name} DEVICE`"
+                ) from None
+        except Unavailable as error:
+            self.load = replace(self.load, problem=str(error))
+            raise
+        self.load = replace(self.load, problem="", capacity=usage.capacity, data=usage.data, metadata=usage.metadata)
 
-    async def listing(self, urgency: Urgency) -> dict[str, LogicalVolume]:
+    async def refresh(self) -> None:
+        with suppress(Unavailable):
+            await self.require_working()
+
+    async def listing(self, urgency: Urgency, *names: str) -> dict[str, LogicalVolume]:
         """In a turn, since `lvs` holds a lock for which a frozen job would wait."""
         async with self.group.turn(urgency):
-            return {each.name: each for each in await self.group.volumes()}
+            return {each.name: each for each in await self.group.volumes(*names)}
 
     async def _take_stock(self) -> None:
+        async with self.group.turn(Urgency.START):
+            room = await self.group.room()
+        if not room.zeroes:
+            raise Unavailable(f"the thin pool on {self._store} would show old data: run `sckpt pool adopt {self.name}`")
         found = await self.listing(Urgency.START)
+        self.present, self.load = set(found), replace(self.load, spare=room.free)
         with self._catalogue.together():
-            for size, value in self._blanks().items():
+            for kind, value in self._blanks().items():
                 if value.partition(" ")[0] not in found:
-                    self._catalogue.set_fact(f"blank/{self.name}/{size}", None)
-            if self.name in self._catalogue.facts("pool/"):
-                return
-            self._catalogue.condemn(self.name, [name for name in found if name.startswith(("blank-", "probe-"))])
-            for series, checkpoints in tags.rebuild(self.name, self.pool, found.values(), time.time()):
-                self._catalogue.put(series)
-                for checkpoint in checkpoints:
-                    self._catalogue.add(self.name, checkpoint)
-                self._catalogue.note(series, "rebuilt", "the store rebuilt this record from the volumes' tags")
-            self._catalogue.set_fact(f"pool/{self.name}", "adopted")
+                    self._holdings.set_fact(f"blank/{self.name}/{kind}", None)
+            if self.name not in self._holdings.facts("pool/"):
+                self._rebuild(found)
+                self._holdings.set_fact(f"pool/{self.name}", "adopted")
+
+    def _rebuild(self, found: dict[str, LogicalVolume]) -> None:
+        leftovers = [name for name, each in found.items() if _THROWAWAY.fullmatch(name) or tags.ARRIVING in each.tags]
+        self._holdings.condemn(self.name, leftovers)
+        for series, checkpoints in tags.rebuild(self._store, self.name, self.pool, found.values(), time.time()):
+            self._catalogue.put(series)
+            for checkpoint in checkpoints:
+                self._catalogue.add(checkpoint)
+            self._catalogue.note(series, "rebuilt", "the store rebuilt this record from the volumes' tags")
+            # Any other store of the pool may have the real records.
+            self._catalogue.followers.add(series.key, set(self.pool.stores) - {self._store})
+            self._catalogue.followers.doubt(series.key)
 
     @contextmanager
-    def lease(self, volume: str) -> Iterator[None]:
-        """A leased volume is neither removed nor deactivated."""
-        self._leases[volume] += 1
+    def lease(self, *volumes: str) -> Iterator[None]:
+        """A leased volume is neither removed nor deactivated. On a series' home, that goes for all its copies."""
+        self._leases.update(volumes)
         try:
             yield
         finally:
-            self._leases -= Counter([volume])
+            self._leases -= Counter(volumes)
             self._wake()
 
-    @contextmanager
-    def intend(self, stem: str) -> Iterator[str]:
-        """Names a volume that is about to be made. Unless a record comes to own it, it is removed afterwards."""
-        volume = f"{stem}-{secrets.token_hex(3)}"
-        with self.lease(volume):
-            self._catalogue.condemn(self.name, [volume])
-            yield volume
-
-    async def clone(self, origin: str, volume: str, labels: Iterable[str] = ()) -> None:
+    async def create(self, volume: str, size: int, labels: Iterable[str] = ()) -> None:
         async with self.group.turn(Urgency.START):
-            await self.group.clone(origin, volume, labels)
+            await self.group.create(volume, size, labels)
+        self.present.add(volume)
+
+    async def clone(self, origin: str, volume: str, size: int, labels: Iterable[str] = ()) -> None:
+        with self.lease(origin):
+            async with self.group.turn(Urgency.START):
+                await self.group.clone(origin, volume, labels)
+        self.present.add(volume)
+        await self.group.extend(volume, size)
+
+    async def snapshot(self, origin: str, volume: str, labels: Iterable[str]) -> None:
+        """The caller has the turn."""
+        await self.group.snapshot(origin, volume, labels)
+        self.present.add(volume)
+
+    async def delta(self, older: str | None, newer: str) -> list[Extent]:
+        names = [*filter(None, [older]), newer]
+        with self.lease(*names):
+            found = await self.listing(Urgency.START, *names)
+            return await self.metadata.delta(found[older].thin_id if older else None, found[newer].thin_id)
+
+    def _kind(self, size: int) -> str:
+        return f"{size}{'' if self.pool.file_system == 'xfs' else self.pool.file_system}"
 
     @asynccontextmanager
     async def blank(self, size: int) -> AsyncIterator[str]:
         """An empty file system to clone, so that no job waits for mkfs or pays for its log."""
         async with self._locks(size):
-            volume = self._blanks().get(size, "").partition(" ")[0] or await self._make_blank(size)
+            volume = self._blanks().get(self._kind(size), "").partition(" ")[0] or await self._make_blank(size)
             if size != self.pool.size:
                 self._record_blank(size, volume)
         with self.lease(volume):
             yield volume
 
     async def _make_blank(self, size: int) -> str:
-        with self.intend(f"blank-{size}") as volume:
-            async with self.group.turn(Urgency.START):
-                await self.group.create(volume, size)
+        volume = drawn(f"blank-{size}")
+        with self.lease(volume):
+            self._holdings.condemn(self.name, [volume])
+            await self.create(volume, size)
             self._activated.add(volume)
-            await mounts.make_file_system(self.group.device(volume))
+            await mounts.make_file_system(self.group.device(volume), self.pool.file_system)
             with self._catalogue.together():
-                self._catalogue.own(self.name, [volume])
+                self._holdings.own(self.name, [volume])
                 self._record_blank(size, volume)
         return volume
 
-    def _blanks(self) -> dict[int, str]:
-        return {int(size): value for size, value in self._catalogue.facts(f"blank/{self.name}/").items()}
+    def _blanks(self) -> dict[str, str]:
+        return self._holdings.facts(f"blank/{self.name}/")
 
     def _record_blank(self, size: int, volume: str) -> None:
-        self._catalogue.set_fact(f"blank/{self.name}/{size}", f"{volume} {time.time()}")
+        self._holdings.set_fact(f"blank/{self.name}/{self._kind(size)}", f"{volume} {time.time()}")
 
     def retire_blanks(self) -> None:
-        for size, value in self._blanks().items():
+        for kind, value in self._blanks().items():
             volume, _, used = value.partition(" ")
-            if size != self.pool.size and time.time() - float(used) > HOUR:
+            if kind != self._kind(self.pool.size) and time.time() - float(used) > HOUR:
                 with self._catalogue.together():
-                    self._catalogue.set_fact(f"blank/{self.name}/{size}", None)
-                    self._catalogue.condemn(self.name, [volume])
+                    self._holdings.set_fact(f"blank/{self.name}/{kind}", None)
+                    self._holdings.condemn(self.name, [volume])
+
+    async def borrow(self, volume: str) -> Path:
+        """Its device, which is deactivated once it has no lease."""
+        device = await self.activate(volume, Urgency.START)
+        self._activated.add(volume)
+        return device
 
     async def activate(self, volume: str, urgency: Urgency) -> Path:
         if volume == self._deactivating or not self.group.is_active(volume):
@@ -142,8 +198,7 @@ class Volumes:
         with self.lease(volume):
             async with self._locks(volume):
                 if not self._readers[volume]:
-                    device = await self.activate(volume, Urgency.START)
-                    self._activated.add(volume)
+                    device = await self.borrow(volume)
                     await tasks.in_thread(mounts.mount if replay else mounts.mount_snapshot, device, directory)
                 self._readers[volume] += 1
             try:
@@ -163,7 +218,7 @@ class Volumes:
                 if self._leases[volume]:
                     continue
                 self._activated.discard(volume)
-                if self.group.is_active(volume) and not self._catalogue.is_garbage(self.name, volume):
+                if self.group.is_active(volume) and not self._holdings.is_garbage(self.name, volume):
                     self._deactivating = volume
                     try:
                         await self.group.deactivate(volume)
@@ -175,11 +230,16 @@ class Volumes:
         async with self.group.turn(Urgency.BACKGROUND):
             if not self.is_unwanted(volume):
                 return False
-            await self.group.remove(volume)
+            await self.destroy(volume)
         return True
 
+    async def destroy(self, volume: str) -> None:
+        """The caller has the turn."""
+        await self.group.remove(volume)
+        self.present.discard(volume)
+
     def is_unwanted(self, volume: str) -> bool:
-        return not self.is_leased(volume) and self._catalogue.is_garbage(self.name, volume)
+        return not self.is_leased(volume) and self._holdings.is_garbage(self.name, volume)
 
     def is_leased(self, volume: str) -> bool:
         return bool(self._leases[volume])

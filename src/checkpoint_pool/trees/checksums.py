@@ -49,11 +49,11 @@ def changed(root: Path, manifest: Manifest | None) -> bool:
     return bool(recorded)
 
 
-def damage(root: Path, manifest: Manifest) -> str | None:
-    """Reads the whole tree again. Gives a phrase on the first difference or read error."""
+def damage(root: Path, manifest: Manifest, trusted: Manifest | None = None) -> str | None:
+    """Reads the tree again, but for files that are as in `trusted`. Gives a phrase on the first fault."""
     try:
         with open_checkpoint(root) as tree, Hasher() as hasher:
-            return _first_difference(tree, hasher, manifest)
+            return _first_difference(tree, hasher, manifest, trusted or Manifest())
     except Unreadable as error:
         if not error.is_damage:
             raise
@@ -91,7 +91,8 @@ def sample_damage(root: Path, sample: Manifest) -> str | None:
     return None
 
 
-def _first_difference(tree: Tree, hasher: Hasher, manifest: Manifest) -> str | None:
+def _first_difference(tree: Tree, hasher: Hasher, manifest: Manifest, trusted: Manifest) -> str | None:
+    known = {_version(entry): entry.digests for entry in trusted.distinct_files()}
     recorded = {entry.path: entry for entry in manifest.entries}
     verified_links: set[tuple[int, int]] = set()
     for found in walk(tree):
@@ -101,6 +102,8 @@ def _first_difference(tree: Tree, hasher: Hasher, manifest: Manifest) -> str | N
         if difference := _metadata_difference(entry, found):
             return f"{shown(entry.path)} {difference}"
         if entry.kind != "file" or (entry.inode, found.inode) in verified_links:
+            continue
+        if known and known.get(_version(found)) == entry.digests:
             continue
         blocks = _read_blocks(hasher, tree, entry)
         if blocks != list(entry.blocks()):

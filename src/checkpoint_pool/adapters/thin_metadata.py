@@ -1,0 +1,57 @@
+"""Reads a thin pool's own metadata while it is in use, through its one metadata snapshot."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters.lvm import Group
+
+Extent = tuple[int, int, bool]
+"""An offset and a length in bytes, and whether the newer volume has blocks there."""
+
+_RANGE = re.compile(r'<(same|different|left_only|right_only) begin="([0-9]+)" length="([0-9]+)"')
+
+
+class Metadata:
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._lock = asyncio.Lock()
+
+    @asynccontextmanager
+    async def _snapshot(self) -> AsyncIterator[str]:
+        async def tell(message: str) -> None:
+            await commands.run("dmsetup", "message", self._group.mapping(), "0", message)
+
+        async with self._lock:
+            try:
+                await tell("reserve_metadata_snap")
+            except commands.CommandFailed:  # A service that was killed has left one.
+                await tell("release_metadata_snap")
+                await tell("reserve_metadata_snap")
+            try:
+                yield f"/dev/mapper/{self._group.mapping('_tmeta')}"
+            finally:
+                with suppress(commands.CommandFailed):
+                    await asyncio.shield(tell("release_metadata_snap"))
+
+    async def delta(self, older: int | None, newer: int) -> list[Extent]:
+        """Where two volumes differ, by their thin ids, in order. With no `older`, all that `newer` has."""
+        async with self._snapshot() as device:
+            ids = ("--snap1", str(newer if older is None else older), "--snap2", str(newer))
+            listing = await commands.run("thin_delta", "--metadata-snap", *ids, device, limit=3600)
+        return await asyncio.to_thread(list, extents(listing, everything=older is None))
+
+    async def dump(self, path: Path) -> None:
+        """In the form that thin_restore reads."""
+        async with self._snapshot() as device:
+            await commands.run("thin_dump", "--metadata-snap", "--output", str(path), device, limit=3600)
+
+
+def extents(listing: str, everything: bool) -> Iterator[Extent]:
+    chunk = int(re.findall(r'data_block_size="([0-9]+)"', listing[:1000])[0]) * 512
+    for match in _RANGE.finditer(listing):
+        if everything or match[1] != "same":
+            yield int(match[2]) * chunk, int(match[3]) * chunk, match[1] != "left_only"

@@ -1,0 +1,1 @@
+"""What administrators' commands do with the cluster key, beside the services."""

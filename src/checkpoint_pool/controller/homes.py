@@ -1,0 +1,58 @@
+"""Finds the store that keeps a job's series, or chooses one for a new series."""
+
+from collections.abc import Collection
+
+from checkpoint_pool.controller.world import World
+from checkpoint_pool.errors import Failure, Unavailable
+from checkpoint_pool.model.options import Options
+from checkpoint_pool.model.series import Claim, Series
+from checkpoint_pool.rpc.client import outcomes
+from checkpoint_pool.rpc.store_calls import Find
+from checkpoint_pool.rules import stores
+
+
+def _best(found: list[Series]) -> Series | None:
+    newest = max(found, key=lambda each: each.created, default=None)
+    return max(
+        (each for each in found if newest and each.key == newest.key), key=lambda each: each.authority, default=None
+    )
+
+
+async def find(
+    world: World, claim: Claim, options: Options, never_ran: bool, unreachable: Collection[str]
+) -> tuple[str, Series | None]:
+    """The home, and the series if there is one. `never_ran`: the job itself cannot have made one."""
+    outlook = world.outlook(options.pool)
+    names = outlook.pool.stores
+    if len(names) == 1 and never_ran:
+        return names[0], None
+    # A store must hear from the controller, and so learn whether it was taken over from, before it starts a run.
+    silent = {
+        name: world.sightings.problems[name] for name in names if name in world.sightings.problems and len(names) > 1
+    }
+    call = Find(claim, options.name, options.source)
+    series: list[Series] = []
+    sources: list[Series] = []
+    for name, reply in (
+        await outcomes({each: world.cluster.store(each).ask(call) for each in names if each not in silent})
+    ).items():
+        if isinstance(reply, Failure):
+            silent[name] = str(reply)
+        else:
+            series += filter(None, [reply.series])
+            sources += filter(None, [reply.source])
+    own = _best([each for each in series if each.claim.identity == claim.identity] or series)
+    source = _best([each for each in sources if each.pool == options.pool])
+    # An unreachable store is never an empty one.
+    if own is None and silent and (options.name or not never_ran or (options.source and not source)):
+        raise Unavailable(next(iter(silent.values())))
+    if known := own or source:
+        if known.home in silent:
+            raise Unavailable(silent[known.home])
+        return known.home, own
+    if len(names) == 1:
+        return names[0], None
+    choices = [name for name in names if name not in silent] or names
+    [home] = stores.place(outlook, [choices], options.size, True, [unreachable])
+    world.sightings.burden(home, options.pool, options.size)
+    return home, None

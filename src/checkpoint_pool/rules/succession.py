@@ -1,0 +1,66 @@
+"""What a change of home means for a series' records."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from checkpoint_pool.model.series import Checkpoint, Dossier, Series
+
+REBUILT = -1
+"""The term of records that were rebuilt from tags. Any others are better."""
+MOST_REMEMBERED = 32
+
+
+def succeeded(series: Series, revision: int, home: str) -> Series:
+    """The term follows from the revision, so that of two successors the better informed wins."""
+    term = max(revision, series.term) + 1
+    run = series.run
+    return replace(
+        series,
+        home=home,
+        deputy=series.home if series.deputy == home else series.deputy,
+        term=term,
+        successions=(*series.successions, (term, series.numbered))[-MOST_REMEMBERED:],
+        run=replace(run, state="lost") if run and run.state == "live" else run,
+    )
+
+
+def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
+    """The checkpoints with volumes on `store` of which the better records know nothing. The rest were removed."""
+    if own.series.authority == better.series.authority:
+        return []
+    later = (numbered for term, numbered in better.series.successions if term > own.series.term)
+    known = -1 if own.series.term == REBUILT else next(later, -1)
+    named = {volume for each in better.checkpoints for volume in each.held_by(store)}
+    return [
+        replace(each, stores=tuple((store,) if store in stores else () for stores in each.stores))
+        for each in own.checkpoints
+        if each.number > known and each.held_by(store) - named
+    ]
+
+
+def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoint) -> Checkpoint:
+    """A stray as its series' home records it. It cannot overrule a run that has begun since."""
+    for each in checkpoints:
+        same = (each.epoch, int(each.time), each.reason) == (stray.epoch, int(stray.time), stray.reason)
+        if len(each.volumes) == len(stray.volumes) and (same or (set(each.volumes) & set(stray.volumes)) - {""}):
+            return replace(
+                each,
+                volumes=tuple(ours or theirs for ours, theirs in zip(each.volumes, stray.volumes, strict=True)),
+                stores=tuple(
+                    tuple(dict.fromkeys(ours + theirs)) for ours, theirs in zip(each.stores, stray.stores, strict=True)
+                ),
+            )
+    taken = any(each.number == stray.number for each in checkpoints)
+    if series.term == REBUILT and not taken:
+        return stray
+    number = stray.number if stray.number > series.numbered else series.numbered + 1
+    if stray.state not in ("good", "checking") or (number == stray.number and not _has_gone_on(series, stray)):
+        return replace(stray, number=number)
+    was = "" if number == stray.number else f", as {stray.ref(series)},"
+    return replace(stray, number=number, state="passed-over", detail=f"it was saved{was} on a store that was then lost")
+
+
+def _has_gone_on(series: Series, stray: Checkpoint) -> bool:
+    run = series.run
+    return run is not None and (run.epoch > stray.epoch or run.started > stray.time)
