@@ -17,9 +17,13 @@ JOBS = "/run/checkpoint-pool/jobs"
 PROLOG_LIMIT = 900
 EPILOG_LIMIT = 45
 """After this many seconds the agent goes on alone."""
+_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
-def prolog_slurmctld(scontrol: str) -> None:
+def prolog_slurmctld(scontrol: str, slurm_conf: str = "") -> None:
+    # slurmctld, unlike slurmd, does not tell its hooks where slurm.conf is.
+    if slurm_conf:
+        os.environ.setdefault("SLURM_CONF", slurm_conf)
     _start(CONTROLLER_SOCKET, "Start", scontrol)
 
 
@@ -37,12 +41,30 @@ def epilog_slurmctld() -> None:
 
 def _allowed(seconds: float) -> float:
     """A hook that outlasts the site's PrologEpilogTimeout drains its node."""
-    try:
-        with open(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"), "rb") as settings:
-            limits = re.findall(rb"(?im)^\s*(?:Prolog|Epilog|PrologEpilog)Timeout\s*=\s*([1-9][0-9]*)", settings.read())
-    except OSError:
-        return seconds
+    usual = next((path for path in _SLURM_CONFS if os.path.exists(path)), "")
+    limits = re.findall(
+        r"(?i)(?<!\S)(?:Prolog|Epilog|PrologEpilog)Timeout\s*=\s*\"?([1-9][0-9]*)",
+        _settings(os.environ.get("SLURM_CONF", usual)),
+    )
     return min([seconds, *(int(limit) * 0.7 for limit in limits)])
+
+
+def _settings(slurm_conf: str) -> str:
+    """slurm.conf and the files that it includes, without comments."""
+    text, paths = "", [slurm_conf]
+    for path in paths:
+        try:
+            with open(path, encoding="utf-8", errors="replace") as file:
+                part = re.sub(r"#.*", "", file.read())
+        except OSError:
+            continue
+        text += part + "\n"
+        cluster = "".join(re.findall(r"(?i)\bClusterName\s*=\s*\"?([^\s\"]+)", text)[-1:]).lower()
+        for name in re.findall(r"(?im)^\s*include\s+(\S+)", part):
+            included = os.path.join(os.path.dirname(slurm_conf), name.replace("%c", cluster))
+            if included not in paths:
+                paths.append(included)
+    return text
 
 
 def _start(path: str, op: str, scontrol: str) -> None:

@@ -8,12 +8,17 @@ from pathlib import Path
 import pytest
 
 import checkpoint_pool
+from checkpoint_pool import hooks
 from checkpoint_pool.install.files import filled
 
 TEMPLATES = Path(__file__).parents[2] / "hooks"
 PACKAGE = Path(checkpoint_pool.__file__).parent
 HOOKS = ["prolog-slurmctld", "epilog-slurmctld", "prolog", "epilog"]
-STANDALONE = [PACKAGE / "__init__.py", PACKAGE / "hooks.py", *(TEMPLATES / name for name in [*HOOKS, "verify"])]
+STANDALONE = [
+    PACKAGE / "__init__.py",
+    PACKAGE / "hooks.py",
+    *(TEMPLATES / name for name in [*HOOKS, "verify", "chain"]),
+]
 
 
 @pytest.mark.parametrize("path", STANDALONE, ids=lambda path: path.name)
@@ -52,3 +57,15 @@ def test_save_outside_a_job_says_what_to_do(monkeypatch):
     monkeypatch.delenv("CHECKPOINT_DIR", raising=False)
     with pytest.raises(checkpoint_pool.Failure, match="Submit the job with --checkpoint-pool=NAME"):
         checkpoint_pool.save()
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["SLURM_CONF", "configless cache"])
+def test_a_hook_gives_up_before_a_time_limit_in_an_included_file(named, tmp_path, monkeypatch):
+    (tmp_path / "slurm.conf").write_text("ClusterName=Site\n#PrologTimeout=1\ninclude gone\nInclude %c.conf\n")
+    (tmp_path / "site.conf").write_text("include slurm.conf\nKillWait=5 PrologEpilogTimeout=10\n")
+    monkeypatch.delenv("SLURM_CONF", raising=False)
+    if named:
+        monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    else:
+        monkeypatch.setattr(hooks, "_SLURM_CONFS", (str(tmp_path / "none"), str(tmp_path / "slurm.conf")))
+    assert hooks._allowed(45) == 7

@@ -22,6 +22,7 @@ _MODULES = {
     "undelete": "editing",
     "pools": "looking",
     "install": "install",
+    "uninstall": "install",
     "pool": "pool",
     "drill": "drill",
     "store": "services",

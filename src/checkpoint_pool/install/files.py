@@ -6,8 +6,12 @@ from pathlib import Path
 from checkpoint_pool.adapters import disk
 
 
+def holds(path: Path, content: bytes, mode: int) -> bool:
+    return path.exists() and path.read_bytes() == content and path.stat().st_mode & 0o777 == mode
+
+
 def place(path: Path, content: bytes, mode: int = 0o644) -> None:
-    if path.exists() and path.read_bytes() == content and path.stat().st_mode & 0o777 == mode:
+    if holds(path, content, mode):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     disk.write_whole(path, content, mode)
