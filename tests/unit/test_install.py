@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from checkpoint_pool.adapters import commands
 from checkpoint_pool.cli.group import sckpt
 from checkpoint_pool.install import settings
 from checkpoint_pool.install.files import filled
+from checkpoint_pool.install.root import Root
 from checkpoint_pool.model import places
 from checkpoint_pool.model.fabric import NQN_PREFIX
 
@@ -139,7 +141,7 @@ def test_a_sites_prolog_is_joined(image, tmp_path, release, hook, options, expec
     image.slurm(*lines, release=release)
     assert later.files() == image.files()
 
-    assert image.run("uninstall").stdout.splitlines() in (own, [] if options else own)
+    assert image.run("uninstall").stdout.splitlines() == own
     assert all(found for key in ("Prolog", "Epilog", "PrologSlurmctld") for found in image.matches(lines, key))
     image.slurm(*own, release=release)
     image.run("uninstall")
@@ -273,6 +275,57 @@ def test_every_command_has_a_man_page_that_formats_cleanly(image):
     done = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", *pages], capture_output=True, text=True)
     assert done.stderr == ""
     assert "--dry-run" in done.stdout and "sckpt pool create" in done.stdout
+
+
+class TestLiveHost:
+    """Which commands are chosen. The lab shows that they work."""
+
+    @pytest.fixture
+    def host(self, image, monkeypatch):
+        image.ran, image.failing, image.shown = [], set(), "ClusterName = site"
+
+        async def run(*words, **_):
+            image.ran.append(" ".join(words))
+            if words[1] in image.failing:
+                raise commands.CommandFailed(words[0], "no")
+            if "py_compile" in words:
+                image.write(f"{LIBRARY}/python/checkpoint_pool/__pycache__/hooks.pyc", "")
+            if "-o" in words:
+                Path(words[words.index("-o") + 1]).touch()
+            return image.shown
+
+        monkeypatch.setattr(commands, "run", run)
+        monkeypatch.setattr(Root, "of", lambda folder: Root(folder, live=True))
+        image.run("install", "controller", "node")
+        return image
+
+    def restarts(self, host, *options):
+        host.ran.clear()
+        said = host.run("install", "node", *options).stderr
+        assert said.startswith("nothing to change") != ("restart" in said)
+        return "systemctl restart sckpt-agent.service" in host.ran
+
+    def test_a_service_is_restarted_only_when_it_is_stale_or_stopped(self, host):
+        assert (host / "/etc/slurm/checkpoint-pool.key").stat().st_mode & 0o777 == 0o600
+        assert not self.restarts(host)
+        with open(host / "/etc/slurm/checkpoint-pool.yaml", "a") as file:
+            file.write("warn_after: 3h\n")
+        assert [self.restarts(host, "--dry-run"), self.restarts(host), self.restarts(host)] == [False, True, False]
+        host.failing = {"is-active"}
+        assert self.restarts(host)
+
+    def test_hooks_stay_until_slurmctld_is_known_to_run_without_them(self, host):
+        host.write("/run/checkpoint-pool/agent.lock", "")
+        host.failing = {"show"}
+        assert "slurmctld does not answer" in host.run("uninstall").stderr
+        assert "systemctl stop sckpt-agent.service sckpt-controller.service" in host.ran
+        assert len(os.listdir(host / HOOKS)) == 4 and not (host / "/run/checkpoint-pool").exists()
+        host.failing, host.shown = set(), f"Epilog[0] = {HOOKS}/epilog"
+        host.run("uninstall")
+        assert os.listdir(host / HOOKS) == ["epilog"]
+        host.shown = "ClusterName = site"
+        host.run("uninstall")
+        assert not (host / LIBRARY).exists()
 
 
 class TestChain:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from checkpoint_pool.cli.services import require_root
+from checkpoint_pool.errors import Refused
 
 if TYPE_CHECKING:
     from checkpoint_pool.install.plan import Plan
@@ -30,7 +31,7 @@ _slurm_conf = click.option(
 def _run(fill: "Callable[[Plan], Awaitable[list[str]]]", image: Path | None, dry_run: bool) -> None:
     import asyncio
 
-    from checkpoint_pool.install.plan import Plan, unreadable
+    from checkpoint_pool.install.plan import Plan
     from checkpoint_pool.install.root import Root
 
     async def work() -> list[str]:
@@ -38,7 +39,7 @@ def _run(fill: "Callable[[Plan], Awaitable[list[str]]]", image: Path | None, dry
             plan = Plan(Root.of(image))
             lines = await fill(plan)
         except OSError as error:
-            raise unreadable(error) from None
+            raise Refused(f"cannot read {error.filename}: {error.strerror}. Mend that, or use sudo") from None
         await plan.carry_out(lambda step: click.echo(step, err=True), dry_run)
         return lines
 

@@ -33,7 +33,7 @@ def place_hooks(plan: Plan, wiring: Wiring, settings: Settings, scontrol: Path, 
     modules = [places.LIBRARY / "python/checkpoint_pool" / name for name in ("__init__.py", "hooks.py")]
     source = Path(checkpoint_pool.__file__).parent
     changed = [plan.write(module, (source / module.name).read_bytes()) for module in modules]
-    if plan.root.live and (any(changed) or not (modules[0].parent / "__pycache__").exists()):
+    if plan.root.live and (any(changed) or not plan.root.at(modules[0].with_name("__pycache__")).exists()):
         # The hooks' users cannot write the compiled files themselves.
         words = (python, "-IS", "-m", "py_compile", *map(str, modules))
         plan.add(f"compile {modules[0].parent}", lambda: commands.run(*words))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from checkpoint_pool.errors import Failure, Refused
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.install.files import holds, place
 from checkpoint_pool.install.root import Root
 
@@ -74,7 +74,3 @@ class Plan:
             tell("nothing to change")
         for remark in self.remarks:
             tell(remark)
-
-
-def unreadable(error: OSError) -> Refused:
-    return Refused(f"cannot read {error.filename}: {error.strerror}. Mend that, or run this command with sudo")

@@ -35,8 +35,8 @@ async def uninstall(plan: Plan, slurm_conf: Path | None) -> list[str]:
         plan.remove(units.FOLDER / unit)
     if placed and root.live:
         units.reload(plan)
-    if root.live and places.RUN.exists():
-        plan.add(f"remove {places.RUN}/", _clear_run)
+    if root.live and root.at(places.RUN).exists():
+        plan.add(f"remove {root.at(places.RUN)}/", lambda: _clear_run(root))
     plugstack.delist(plan, site)
     stubs = hook_files.stubs(root)
     for path in (*sorted(stubs - needed), *_conveniences(root)):
@@ -72,10 +72,10 @@ async def _stop(root: Root, placed: list[str]) -> None:
         raise
 
 
-def _clear_run() -> None:
+def _clear_run(root: Root) -> None:
     """Never descends where a volume could be mounted."""
-    shutil.rmtree(places.JOBS, ignore_errors=True)
-    for path in (*places.RUN.iterdir(), places.RUN):
+    shutil.rmtree(root.at(places.JOBS), ignore_errors=True)
+    for path in (*root.at(places.RUN).iterdir(), root.at(places.RUN)):
         with suppress(OSError):
             (path.rmdir if path.is_dir() else path.unlink)()
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+from functools import partial
 from pathlib import Path
 
 import checkpoint_pool
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.errors import Failure
-from checkpoint_pool.install.files import filled
+from checkpoint_pool.install.files import filled, place
 from checkpoint_pool.install.plan import Plan
 from checkpoint_pool.install.root import Root
 from checkpoint_pool.install.settings import Settings
@@ -37,15 +38,21 @@ async def install(plan: Plan, roles: set[str], python: Path, scontrol: Path | No
     changed += [plan.link(WANTED / unit, FOLDER / unit) for unit in enabled]
     if not plan.root.live:
         return
-    inputs = _inputs()
-    stamps = {unit: hashlib.sha256(inputs + texts[unit]).hexdigest().encode() for unit in enabled}
-    due = [unit for unit in enabled if plan.root.read(_stamp(unit)) != stamps[unit] or not await is_active(unit)]
+    root = plan.root
+    due = [
+        unit for unit in enabled if root.read(_stamp(unit)) != _inputs(root, texts[unit]) or not await is_active(unit)
+    ]
+
+    def note_start(unit: str) -> None:
+        # Not known while the plan is made: an earlier step may make the key.
+        place(root.at(_stamp(unit)), _inputs(root, texts[unit]))
+
     if due or any(changed):
         reload(plan)
     if due:
         plan.add(f"start or restart {' and '.join(due)}", lambda: _restart(due))
     for unit in due:
-        plan.write(_stamp(unit), stamps[unit])
+        plan.add(f"write {root.at(_stamp(unit))}", partial(note_start, unit))
 
 
 def reload(plan: Plan) -> None:
@@ -56,11 +63,13 @@ def _stamp(unit: str) -> Path:
     return places.LIBRARY / f"{unit}.started"
 
 
-def _inputs() -> bytes:
+def _inputs(root: Root, unit: bytes) -> bytes:
     """Changes whenever a file that a service reads at its start is written."""
     code = sorted(Path(checkpoint_pool.__file__).parent.rglob("*.py"))
-    paths = (path for path in (places.CONFIG, places.KEY, Path("/etc/default/sckpt"), *code) if path.exists())
-    return repr([(str(path), (facts := path.stat()).st_size, facts.st_ctime_ns) for path in paths]).encode()
+    own = map(root.at, (places.CONFIG, places.KEY, Path("/etc/default/sckpt")))
+    paths = (path for path in (*own, *code) if path.exists())
+    versions = [(str(path), (facts := path.stat()).st_size, facts.st_ctime_ns) for path in paths]
+    return hashlib.sha256(repr(versions).encode() + unit).hexdigest().encode()
 
 
 def _variables(scontrol: Path | None, settings: Settings) -> str:
