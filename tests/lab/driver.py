@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from checkpoint_pool.lab import installation
+from checkpoint_pool.lab import installation, shaping
 
 NODES = ["n1", "n2", "n3", "n4"]
 HOSTS = ["head", "store1", *NODES]
@@ -227,6 +227,8 @@ class Cluster:
         for each in self.lab.status():
             for net in each.cut:
                 self.lab.mend(each.host, net)
+        for host, net in shaping.limited_links():
+            shaping.lift(host, net)
         off = [each.host for each in self.lab.status() if not each.on]
         if "head" in off:
             self.lab.boot("head")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from checkpoint_pool.lab import cache
+from checkpoint_pool.errors import Refused
+from checkpoint_pool.lab import cache, releases
 from checkpoint_pool.lab.debian import choose_mirror
 from checkpoint_pool.lab.product import Product, read_tree, requirements
 
@@ -21,6 +22,19 @@ def test_a_build_is_reused_until_its_inputs_change() -> None:
     assert len(builds) == 1
     second = cache.built("image", {"a": b"2"}, builds.append)
     assert list(cache.directory().glob("[!.]*")) == [second] != [first]
+
+
+def test_each_release_is_cached_beside_the_others() -> None:
+    folders = [cache.built(f"image-{each.name}", {}, lambda _: None) for each in releases.RELEASES]
+    assert sorted(cache.directory().glob("[!.]*")) == sorted(folders)
+
+
+def test_the_release_is_13_unless_a_known_one_is_chosen(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("SCKPT_LAB_DEBIAN", raising=False)
+    assert releases.chosen().name == "13"
+    monkeypatch.setenv("SCKPT_LAB_DEBIAN", "11")
+    with pytest.raises(Refused, match="12, 13, testing"):
+        releases.chosen()
 
 
 def test_an_interrupted_build_is_never_used() -> None:

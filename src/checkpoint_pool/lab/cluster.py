@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from checkpoint_pool.errors import Failure, Refused, Unavailable
-from checkpoint_pool.lab import image, installation, network, prerequisites, provisioning, qemu, slurm, state
+from checkpoint_pool.lab import image, installation, network, prerequisites, provisioning, qemu, shaping, slurm, state
 from checkpoint_pool.lab.commands import Command
 from checkpoint_pool.lab.guest import PATIENCE_SECONDS, Guest
 from checkpoint_pool.lab.image import Image
@@ -39,7 +39,7 @@ class Lab:
         return state.HOME
 
     def up(self) -> None:
-        """Make the lab, or bring it up to date with the installed package, with all hosts on and no cuts."""
+        """Make the lab, or bring it up to date with the installed package: all hosts on, no cuts, no limits."""
         with state.locked(self._progress):
             prerequisites.install_missing(self._progress)
             current = image.build(self._progress)
@@ -52,6 +52,9 @@ class Lab:
                 self._progress(f"mending {host.name} on {net.name}")
                 Guest(host).note("in-service").write(b"")
                 network.mend(host, net)
+            for host, net in shaping.limited_links():
+                self._progress(f"lifting the limit of {host.name} on {net.name}")
+                shaping.lift(host, net)
             self._bring_into_service(HOSTS, current)
 
     def down(self) -> None:
@@ -80,6 +83,17 @@ class Lab:
     def mend(self, host: str, net: str) -> None:
         target = self._guest(host).host
         network.mend(target, network_named(target, net))
+
+    def limit(self, host: str, net: str, megabits: int | None) -> None:
+        """Hold the host's link to this many megabits a second in each direction. None removes the limit."""
+        target = self._guest(host).host
+        link = network_named(target, net)
+        if megabits is None:
+            shaping.lift(target, link)
+        elif megabits < 1:
+            raise Refused(f"a limit is at least 1 megabit a second, not {megabits}. To stop all traffic, cut the link")
+        else:
+            shaping.limit(target, link, megabits)
 
     def status(self) -> list[HostStatus]:
         cuts = network.cut_links()

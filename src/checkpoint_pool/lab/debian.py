@@ -1,23 +1,21 @@
-"""A stock Debian 13 tree, whose Python also prepares files for the guests at native speed."""
+"""A stock Debian tree, whose Python also prepares files for the guests at native speed."""
 
 import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint_pool.lab import cache
+from checkpoint_pool.lab import cache, releases
 from checkpoint_pool.lab.prerequisites import KEYRING
 from checkpoint_pool.lab.programs import call
 from checkpoint_pool.lab.progress import Progress, step
 
-SITE_PACKAGES = "usr/local/lib/python3.13/dist-packages"
-
-_SUITE = "trixie"
 _DEFAULT_MIRROR = "http://deb.debian.org/debian"
 _PACKAGES = (
     "linux-image-amd64,initramfs-tools,busybox-static,systemd-sysv,udev,dbus,kmod,"
     "slurmctld,slurmd,slurm-client,slurmdbd,mariadb-server,libslurm-dev,munge,gcc,libc6-dev,"
     "nvme-cli,lvm2,thin-provisioning-tools,xfsprogs,e2fsprogs,nfs-kernel-server,fio,"
-    "python3,python3-pip-whl,procps,iproute2,less,strace"
+    "python3,python3-pip-whl,procps,iproute2,less,strace,"
+    "python3-venv,rsync,restic,openssh-server,openssh-client"
 )
 _LEFT_OUT = (
     "/usr/share/doc/*",
@@ -33,6 +31,11 @@ _LEFT_OUT = (
 @dataclass(frozen=True)
 class Debian:
     root: Path
+
+    @property
+    def site_packages(self) -> str:
+        """From the guest's root."""
+        return f"usr/local/lib/{(self.root / 'usr/bin/python3').readlink().name}/dist-packages"
 
     def python(self, *arguments: str | Path, advice: str = "") -> None:
         """Run the guests' Python outside a chroot, where it sees this machine's pip and CA settings."""
@@ -59,27 +62,35 @@ def _mirror(suffix: str = "") -> str:
     return choose_mirror(targets, release.get("VERSION_CODENAME", ""), suffix)
 
 
+def _mirror_options() -> list[str]:
+    """A mirror of snapshots serves expired indexes. Accept them only where this machine's apt does."""
+    if platform.freedesktop_os_release()["ID"] != "debian":
+        return []
+    return [f"--aptopt={line}" for line in call("apt-config", "dump", "Acquire::Check-Valid-Until").splitlines()]
+
+
 def bootstrap(progress: Progress) -> Debian:
+    release = releases.chosen()
     options = [
         "--variant=apt",
         f"--include={_PACKAGES}",
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
-        _SUITE,
+        release.suite,
     ]
 
     def build(folder: Path) -> None:
         mirror = _mirror()
-        with step(progress, f"installing Debian 13 from {mirror} (once; a minute or two)"):
+        security = f"deb {_mirror('-security')} {release.suite}-security main"
+        with step(progress, f"installing Debian {release.name} from {mirror} (once; a minute or two)"):
             # In a mount namespace of its own, an interrupted build leaves no /dev or /proc mounted.
             call(
-                *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--keyring={KEYRING}", *options),
+                *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--keyring={KEYRING}", *_mirror_options()),
+                *options,
                 folder / "root",
                 mirror,
-                f"deb {_mirror('-security')} {_SUITE}-security main",
+                *([security] if release.security_updates else []),
                 env={"INITRD": "No"},
                 advice="Check that the mirror answers, and that debian-archive-keyring is 2023.3 or newer",
             )
 
-    return Debian(
-        cache.built("debian", {"options": " ".join(options).encode(), "updates": b"security"}, build) / "root"
-    )
+    return Debian(cache.built(f"debian-{release.name}", {"options": " ".join(options).encode()}, build) / "root")

@@ -22,7 +22,7 @@ from checkpoint_pool.lab.image import Image
 from checkpoint_pool.lab.programs import call
 from checkpoint_pool.lab.topology import CONTROL, Host
 
-DATA_DISK = "/dev/vdb"
+DATA_DISKS = ("/dev/vdb", "/dev/vdc")
 PATIENCE_SECONDS = 300
 
 
@@ -60,8 +60,8 @@ class Guest:
         if not self.note("identity").read():
             overlay = self._folder / "root.qcow2"
             call("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", image.disk, overlay)
-            if self.host.kind == "store":
-                call("qemu-img", "create", "-f", "raw", self._folder / "data.raw", "64G")
+            for disk in qemu.data_files(self.host):
+                call("qemu-img", "create", "-f", "raw", disk, "64G")
             self.note("identity").write(uuid.uuid4().bytes)
         argv = qemu.command_line(self.host, image, accelerator, self.identity.hex)
         call("nsenter", f"--net={network.NAMESPACE}", *argv, "-daemonize", "-pidfile", self._pid_file)

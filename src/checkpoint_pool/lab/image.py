@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint_pool.lab import cache, debian, kernel, product, system
+from checkpoint_pool.lab import cache, debian, kernel, product, releases, system
 from checkpoint_pool.lab.debian import Debian
 from checkpoint_pool.lab.programs import call
 from checkpoint_pool.lab.progress import Progress, step
@@ -26,7 +26,7 @@ def _install_dependencies(stock: Debian, root: Path) -> None:
     (pip,) = stock.root.glob("usr/share/python-wheels/pip-*.whl")
     stock.python(
         *(pip / "pip", "install", "--only-binary=:all:", "--no-user", "--ignore-installed"),
-        *(f"--target={root / debian.SITE_PACKAGES}", *product.requirements()),
+        *(f"--target={root / stock.site_packages}", *product.requirements()),
         advice="The guests' Python packages could not be installed. Check root's pip configuration",
     )
 
@@ -55,6 +55,6 @@ def build(progress: Progress) -> Image:
         **{recipe.name: recipe.read_bytes() for recipe in recipes},
         "settings": repr((stock.root.parent.name, product.requirements(), USERS)).encode(),
     }
-    folder = cache.built("image", inputs, assemble)
+    folder = cache.built(f"image-{releases.chosen().name}", inputs, assemble)
     disk = folder / "disk"
     return Image(stock, disk, folder / "vmlinuz", folder / "initrd", disk.stat().st_mtime_ns)

@@ -3,7 +3,7 @@
 import yaml
 
 from checkpoint_pool.lab import state
-from checkpoint_pool.lab.guest import DATA_DISK, Guest
+from checkpoint_pool.lab.guest import DATA_DISKS, Guest
 from checkpoint_pool.lab.topology import FABRICS, HEAD, STORES
 
 UNITS = {"head": ("sckpt-controller", "sckpt-agent"), "node": ("sckpt-agent",), "store": ("sckpt-store",)}
@@ -32,7 +32,7 @@ def install(guest: Guest) -> None:
     if host != HEAD:
         guest.write({_KEY: state.CLUSTER_KEY.read()}, mode=0o600)
     if host.name in _POOL_ON_STORE and not guest.note("pool").read():
-        guest.call("sckpt", "pool", "create", _POOL_ON_STORE[host.name], DATA_DISK)
+        guest.call("sckpt", "pool", "create", _POOL_ON_STORE[host.name], DATA_DISKS[0])
         guest.note("pool").write(_POOL_ON_STORE[host.name].encode())
     slurm_lines = guest.call("sckpt", "install", *_ROLES[host.kind])
     if host == HEAD:

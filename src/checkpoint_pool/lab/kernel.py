@@ -6,7 +6,7 @@ from pathlib import Path
 
 from checkpoint_pool.lab.programs import call
 
-_AT_BOOT = ("crc32c_generic", "virtio_blk", "ext4", "virtio_net", "virtio_balloon", "9pnet_virtio", "9p")
+_AT_BOOT = ("virtio_pci", "virtio_blk", "ext4", "virtio_net", "virtio_balloon", "9pnet_virtio", "9p")
 _LATER = ("xfs", "dm_thin_pool", "dm_snapshot", "nvme_tcp", "nvmet_tcp", "nfsd", "nfsv4", "autofs4")
 
 _INIT = """\
@@ -30,10 +30,12 @@ def _files_of(root: Path, version: str, modules: tuple[str, ...]) -> list[Path]:
 def prepare(root: Path, vmlinuz: Path, initrd: Path) -> None:
     (kernel,) = root.glob("boot/vmlinuz-*")
     version = kernel.name.removeprefix("vmlinuz-")
-    kernel.rename(vmlinuz)
+    shutil.copy(kernel, vmlinuz)
+    kernel.unlink()
     for packed in _files_of(root, version, _AT_BOOT + _LATER):
-        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
-        packed.unlink()
+        if packed.suffix == ".xz":
+            packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+            packed.unlink()
     call("chroot", root, "depmod", version)
 
     tree = initrd.with_suffix(".tree")

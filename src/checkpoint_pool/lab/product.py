@@ -11,18 +11,20 @@ from pathlib import Path
 
 import checkpoint_pool
 from checkpoint_pool.lab import cache
-from checkpoint_pool.lab.debian import SITE_PACKAGES, Debian
+from checkpoint_pool.lab.debian import Debian
 
 _DISTRIBUTION = "slurm-checkpoint-pool"
 _READ_BY_INSTALL = tuple(f"checkpoint_pool/{name}" for name in ("shipped/", "install/", "hooks.py", "__init__.py"))
 
 # The exchange leaves no moment at which a running job's hook would find half a package.
-UNPACK = f"""
-cd /{SITE_PACKAGES}
+# Debian 12 has no `mv --exchange`. -100 is AT_FDCWD, and 2 is RENAME_EXCHANGE.
+UNPACK = """
+cd "/$1"
 rm -rf .incoming
 mkdir -p .incoming checkpoint_pool
 tar -x --warning=no-timestamp -C .incoming
-mv --exchange -T .incoming/checkpoint_pool checkpoint_pool
+python3 -IS -c 'import ctypes, sys
+sys.exit(ctypes.CDLL(None).renameat2(-100, b".incoming/checkpoint_pool", -100, b"checkpoint_pool", 2))'
 rm -rf slurm_checkpoint_pool-*.dist-info
 mv .incoming/*.dist-info .
 rm -rf .incoming
@@ -74,7 +76,7 @@ class Product:
                 path.write_bytes(content)
             debian.python(
                 *("-m", "compileall", "-q", "--invalidation-mode=timestamp"),
-                *("-s", folder, "-p", f"/{SITE_PACKAGES}", folder),
+                *("-s", folder, "-p", f"/{debian.site_packages}", folder),
                 advice="The package does not compile. Mend it, then run: sckpt lab up",
             )
             archive = io.BytesIO()

@@ -75,7 +75,7 @@ def _stages(debian: Debian) -> list[Stage]:
     def copy(guest: Guest) -> None:
         with compiling:
             data = archive()
-        guest.call("sh", "-ec", product.UNPACK, stdin=data)
+        guest.call("sh", "-ec", product.UNPACK, "sh", debian.site_packages, stdin=data)
 
     restart = Stage("restart", "restarting the services on", lambda: files, _restart_services)
     return [

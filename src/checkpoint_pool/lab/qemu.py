@@ -53,6 +53,11 @@ def choose_accelerator(image: Image, progress: Progress) -> str:
     return (cache.built("accelerator", boot, probe) / "name").read_text()
 
 
+def data_files(host: Host) -> list[Path]:
+    """What backs the guest's data disks, in their order."""
+    return [state.folder_of(host) / f"data{number}.raw" for number in (1, 2) if host.kind == "store"]
+
+
 def command_line(host: Host, image: Image, accelerator: str, machine_id: str) -> list[str]:
     folder = state.folder_of(host)
     # With cache=unsafe a guest's flush still reaches this machine's page cache, which outlives QEMU.
@@ -68,8 +73,8 @@ def command_line(host: Host, image: Image, accelerator: str, machine_id: str) ->
         *("-virtfs", f"local,path={state.HOME},mount_tag=home,security_model=passthrough,multidevs=remap"),
         *("-drive", f"file={folder}/root.qcow2,format=qcow2,{drive}"),
     ]
-    if host.kind == "store":
-        argv += ["-drive", f"file={folder}/data.raw,format=raw,{drive}"]
+    for disk in data_files(host):
+        argv += ["-drive", f"file={disk},format=raw,{drive}"]
     for network in host.networks:
         argv += ["-netdev", f"tap,id={network.name},ifname={host.tap(network)},script=no,downscript=no"]
         argv += ["-device", f"virtio-net-pci,netdev={network.name},mac={host.mac(network)},romfile="]

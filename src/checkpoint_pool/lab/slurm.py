@@ -37,6 +37,8 @@ PartitionName=spare Nodes=n[3-4]
 _OUT_OF_SERVICE = {"DOWN", "DRAIN", "FAIL"}
 _NOT_YET = {"COMPLETING", "UNKNOWN", "NOT_RESPONDING", "INVALID_REG"}
 _SECONDS = 180
+# Earlier daemons read their configuration in place, and give no sign when they have finished.
+_REPLACES_ITSELF = "23.11"
 
 
 def files() -> dict[str, bytes]:
@@ -71,6 +73,10 @@ def _show(guest: Guest, *what: str) -> str:
 def _field(pattern: str, text: str) -> str:
     found = re.search(pattern, text)
     return found[1] if found else ""
+
+
+def _release() -> str:
+    return _field(r"(\d\d\.\d\d)", Guest(HEAD).call("scontrol", "--version").decode())
 
 
 def await_controller() -> None:
@@ -108,6 +114,9 @@ def restart(nodes: list[Host]) -> None:
 
 def reconfigure(nodes: list[Host]) -> None:
     """Return once slurmctld and the slurmd of these nodes have each replaced themselves."""
+    if _release() < _REPLACES_ITSELF:
+        restart(nodes)
+        return
 
     def daemon_pid(host: Host) -> bytes:
         return Guest(host).call("systemctl", "show", "--property=MainPID", DAEMONS[host.kind])

@@ -60,6 +60,8 @@ def customise(root: Path) -> None:
         path.chmod(0o755 if content.startswith(b"#!") else 0o644)
     for identity in ("etc/hostname", "etc/munge/munge.key", "var/lib/dbus/machine-id"):
         (root / identity).unlink(missing_ok=True)
+    for host_key in root.glob("etc/ssh/ssh_host_*"):
+        host_key.unlink()
     call("chroot", root, "chown", "slurm:", "/var/log/lab-mail.log")
     for user, uid in USERS.items():
         call("chroot", root, "groupadd", f"--gid={uid}", user)
@@ -67,6 +69,7 @@ def customise(root: Path) -> None:
 
     for wanted in root.glob("etc/systemd/system/*.wants"):
         shutil.rmtree(wanted)
+    (root / "etc/systemd/system/sshd.service").unlink(missing_ok=True)
     call("chroot", root, "systemctl", "--root=/", "enable", *_ENABLED)
     _mask(root / "etc/systemd/system", _MASKED.split())
     rules = root.glob("usr/lib/udev/rules.d/*.rules")
