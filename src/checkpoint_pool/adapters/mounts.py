@@ -22,8 +22,16 @@ _PORTABLE = Path("/usr/share/xfsprogs/mkfs/lts_5.15.conf")
 
 
 async def make_file_system(device: Path) -> None:
-    features = ("-c", f"options={_PORTABLE}") if _PORTABLE.exists() else ()
-    await commands.run("mkfs.xfs", "-q", "-f", "-K", *features, "-l", "size=64m", str(device), limit=300)
+    mkfs = ("mkfs.xfs", "-q", "-f", "-K", "-l", "size=64m")
+    if _PORTABLE.exists():
+        try:
+            await commands.run(*mkfs, "-c", f"options={_PORTABLE}", str(device), limit=300)
+            return
+        except commands.CommandFailed as failure:
+            # xfsprogs 6.1 cannot parse the file that it ships. Its defaults are the same features.
+            if "invalid config file option" not in failure.said:
+                raise
+    await commands.run(*mkfs, str(device), limit=300)
 
 
 def mount(device: Path, directory: Path) -> None:
