@@ -37,6 +37,11 @@ class Debian:
         """From the guest's root."""
         return f"usr/local/lib/{(self.root / 'usr/bin/python3').readlink().name}/dist-packages"
 
+    @property
+    def authenticates_hosts(self) -> bool:
+        """Debian 12's kernel is built without DH-HMAC-CHAP."""
+        return any("CONFIG_NVME_TARGET_AUTH=y" in each.read_text() for each in self.root.glob("boot/config-*"))
+
     def python(self, *arguments: str | Path, advice: str = "") -> None:
         """Run the guests' Python outside a chroot, where it sees this machine's pip and CA settings."""
         libraries = self.root / "usr/lib/x86_64-linux-gnu"

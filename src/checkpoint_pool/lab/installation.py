@@ -14,7 +14,7 @@ _KEY = "/etc/slurm/checkpoint-pool.key"
 
 
 def configuration() -> bytes:
-    settings = {
+    settings: dict[str, object] = {
         "controllers": [HEAD.name],
         "stores": {
             store.name: {"fabrics": {fabric.name: store.address(fabric) for fabric in FABRICS}} for store in STORES
@@ -22,6 +22,8 @@ def configuration() -> bytes:
         "fast_detection": {"enabled": True},
         "pools": {"fast": {"stores": ["store1"], "size": "1T", "max_size": "4T", "alternates": {"main": ["spare"]}}},
     }
+    if (image := state.image()) and not image.debian.authenticates_hosts:
+        settings["authenticate_hosts"] = False
     return yaml.safe_dump(settings, sort_keys=False).encode()
 
 
