@@ -78,7 +78,7 @@ def bootstrap(progress: Progress) -> Debian:
     release = releases.chosen()
     options = [
         "--variant=apt",
-        f"--include={_PACKAGES}",
+        f"--include={','.join((_PACKAGES, *release.packages))}",
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
         release.suite,
     ]

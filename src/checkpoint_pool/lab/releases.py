@@ -11,9 +11,15 @@ class Release:
     name: str
     suite: str
     security_updates: bool = True
+    # Those that a minimal installation of the other releases has already.
+    packages: tuple[str, ...] = ()
 
 
-RELEASES = (Release("12", "bookworm"), Release("13", "trixie"), Release("testing", "testing", security_updates=False))
+RELEASES = (
+    Release("12", "bookworm"),
+    Release("13", "trixie"),
+    Release("testing", "testing", security_updates=False, packages=("mount",)),
+)
 
 
 def chosen() -> Release:
