@@ -73,6 +73,9 @@ class Slurm:
     def __init__(self) -> None:
         self._settings: tuple[float, dict[str, str]] | None = None
 
+    async def close(self) -> None:
+        """Ends whatever the adapter keeps running."""
+
     async def settings(self) -> Mapping[str, str]:
         if self._settings is None or time.monotonic() - self._settings[0] > _SETTINGS_LAST:
             listing = await _run("scontrol", "show", "config")
@@ -86,6 +89,21 @@ class Slurm:
         """How long Slurm keeps every requeued job waiting."""
         lifetime = re.search(r"cred_expire=([0-9]+)", (await self.settings()).get("AuthInfo", ""))
         return int(lifetime[1] if lifetime else 120) + 1
+
+    async def is_active_controller(self, host: str) -> bool:
+        """Whether the slurmctld on `host` is the one in control."""
+        # A backup on standby answers a ping too. Control lies with the first that is up, but a backup takes it
+        # only after SlurmctldTimeout, so a question that a standby refuses must be answered as well.
+        said = await _run("scontrol", "ping", limit=60)
+        up = re.findall(r"^Slurmctld\((\w+)\) at (\S+) is UP", said, re.MULTILINE)
+        if not up:
+            raise Unavailable("no slurmctld answers")
+        role, names = up[0]
+        if host.partition(".")[0] not in (name.partition(".")[0] for name in names.split(",")):
+            return False
+        if role != "primary":
+            await _run("scontrol", "show", "licenses")
+        return True
 
     async def jobs(self, labels: Collection[str] | None = None) -> dict[str, Job]:
         """All jobs, or those of `labels` that Slurm still knows."""
