@@ -4,9 +4,13 @@ BIN := .venv/bin
 KEPT := $(shell env | sed -nE 's/^(PIP_\w+|SSL_CERT_\w+|SCKPT_\w+|\w+_proxy|\w+_PROXY)=.*/--preserve-env=\1/p')
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo $(KEPT))
 # As root, these would leave caches in the checkout that its owner cannot remove.
-IN_LAB := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durations=10 -v
+LAB_PYTEST := $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durations=10 -v
+IN_LAB := $(AS_ROOT) $(LAB_PYTEST)
+RELEASES := 12 testing 13
+ON_EVERY_RELEASE := tests/lab/test_main_story.py::test_a_job_resumes_on_the_spare_partition_after_a_power_cut \
+	tests/lab/test_releases.py tests/lab/test_slurm_contract.py
 
-.PHONY: demo test check test-unit test-lab test-apps bench system clean
+.PHONY: demo test check test-unit test-lab test-matrix test-apps bench system clean
 
 demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
@@ -28,8 +32,15 @@ test-unit: $(BIN)/sckpt
 test-lab: $(BIN)/sckpt
 	$(IN_LAB) tests/lab
 
+# 13 comes last, so that the lab is left on its default release.
+test-matrix: $(BIN)/sckpt
+	@failed=; for release in $(RELEASES); do \
+		echo "Debian $$release"; \
+		$(AS_ROOT) env SCKPT_LAB_DEBIAN=$$release $(LAB_PYTEST) $(ON_EVERY_RELEASE) || failed="$$failed $$release"; \
+	done; [ -z "$$failed" ] || { echo "Failed on Debian:$$failed" >&2; exit 1; }
+
 test-apps: $(BIN)/sckpt
-	$(IN_LAB) tests/apps
+	$(AS_ROOT) env SCKPT_LAB_DEBIAN=13 $(LAB_PYTEST) tests/apps
 
 bench: $(BIN)/sckpt
 	$(AS_ROOT) env PYTHONPATH=tests/lab $(BIN)/python -B tests/bench/run.py
