@@ -24,14 +24,27 @@ _PORTABLE = Path("/usr/share/xfsprogs/mkfs/lts_5.15.conf")
 
 
 async def make_file_system(device: Path, kind: FileSystem) -> None:
-    if kind == "xfs":
-        features = ("-c", f"options={_PORTABLE}") if _PORTABLE.exists() else ()
-        await commands.run("mkfs.xfs", "-q", "-f", "-K", *features, "-l", "size=64m", str(device), limit=300)
-        return
+    await (_make_xfs if kind == "xfs" else _make_ext4)(str(device))
+
+
+async def _make_xfs(device: str) -> None:
+    mkfs = ("mkfs.xfs", "-q", "-f", "-K", "-l", "size=64m")
+    if _PORTABLE.exists():
+        try:
+            await commands.run(*mkfs, "-c", f"options={_PORTABLE}", device, limit=300)
+            return
+        except commands.CommandFailed as failure:
+            # xfsprogs 6.1 cannot parse the file that it ships. Its defaults are the same features.
+            if "invalid config file option" not in failure.said:
+                raise
+    await commands.run(*mkfs, device, limit=300)
+
+
+async def _make_ext4(device: str) -> None:
     extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
-    await commands.run("mkfs.ext4", "-qF", "-m0", "-b4096", "-Jsize=64", "-E", extended, str(device), limit=300)
+    await commands.run("mkfs.ext4", "-qF", "-m0", "-b4096", "-Jsize=64", "-E", extended, device, limit=300)
     # A job's first run finds its directory empty.
-    await commands.run("debugfs", "-w", "-R", "rmdir lost+found", str(device))
+    await commands.run("debugfs", "-w", "-R", "rmdir lost+found", device)
 
 
 def mount(device: Path, directory: Path) -> None:

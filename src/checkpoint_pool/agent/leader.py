@@ -40,7 +40,7 @@ class Leader:
                 await self._host.server.export(record.directory, record.run.volumes[0].uuid, clients)
             except Failure as failure:
                 raise Failure(
-                    f"{record.node} cannot share the volume over NFS ({failure}): an administrator runs `sckpt doctor` there"
+                    f"{record.node} cannot share the volume over NFS ({failure}): run `sckpt doctor` there"
                 ) from None
 
     async def leave(self, call: Leave) -> None:

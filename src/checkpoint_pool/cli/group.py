@@ -24,6 +24,8 @@ _MODULES = {
     "install": "install",
     "uninstall": "install",
     "pool": "pool",
+    "key": "key",
+    "check-config": "services",
     "drill": "drill",
     "store": "services",
     "agent": "services",

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any
 
 import click
@@ -53,6 +54,15 @@ def agent(name: str) -> None:
     from checkpoint_pool.agent.service import serve
 
     _run("agent", serve, name)
+
+
+@click.command("check-config")
+@click.argument("file", default=places.CONFIG, type=click.Path(path_type=Path))
+def check_config(file: Path) -> None:
+    """Report the first mistake in the configuration FILE, or in the one that is installed."""
+    from checkpoint_pool import config
+
+    click.echo(f"{file} is in order. Its pools are {', '.join(config.load(file).pools) or 'none'}")
 
 
 @click.command()

@@ -92,7 +92,7 @@ class Begin(Call[Series], frozen=True):
     partition: str
     restarts: int
     launched: float
-    unreachable: dict[str, list[str]] = {}
+    unreachable: dict[str, list[str]]
     """By node, the stores to which it has no path."""
 
 

@@ -40,7 +40,7 @@ class Dossiers:
         return PERIOD
 
     async def spread(self, key: str, needed: set[str]) -> None:
-        """Returns when the `needed` stores have the series' records as they are now, and the others had their chance."""
+        """Returns when the `needed` stores have the series' records as they are now, and the deputy had its chance."""
         revision, deputy = self._catalogue.revision(key), self._catalogue.series(key).deputy
 
         async def reach(store: str) -> None:

@@ -51,10 +51,10 @@ class Pressure:
             self._growing.start("growing", self._grow)
         stopping = capacity.must_stop(load, rate) and (rate > 0 or load.metadata > before.metadata or load.data > 0.999)
         self._purge(stopping)
-        if stopping and (now - self._stopped > RELIEF or load.data + rate * capacity.FORESIGHT >= 1 > load.data):
-            # While the pool grows there is room to come, unless it is all but full.
-            if "growing" not in self._growing or load.data + rate * 2 >= 1:
-                await self._stop_largest_writer(load)
+        # Room is on its way while the pool grows, and for a while after a writer was stopped.
+        relief = "growing" in self._growing or now - self._stopped < RELIEF
+        if stopping and (not relief or load.data + rate * 3 >= 1 > load.data):
+            await self._stop_largest_writer(load)
         return BUSY if load.volumes else IDLE
 
     async def _grow(self) -> None:
