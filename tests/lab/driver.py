@@ -11,7 +11,8 @@ import yaml
 from checkpoint_pool.lab import installation, shaping
 
 NODES = ["n1", "n2", "n3", "n4"]
-HOSTS = ["head", "store1", *NODES]
+STORES = ["store1", "store2"]
+HOSTS = ["head", *STORES, *NODES]
 FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
 
 # `await NAME` waits for the test's `job.go(NAME)`. `first` is true in a job's first run.
@@ -25,8 +26,10 @@ cd "${CHECKPOINT_DIR:-.}"
 _LEFT_ON_NODE = """
 grep /run/checkpoint-pool/ /proc/mounts
 cat /sys/class/nvme/*/subsysnqn 2>/dev/null
-find /run/checkpoint-pool/{dirs,records,probes} -mindepth 1
+find /run/checkpoint-pool/{dirs,records,probes,peers} -mindepth 1
 pgrep -af '[s]ckpt-freeze' | grep -v pgrep
+grep checkpoint-pool /var/lib/nfs/etab
+systemctl is-active sckpt-nfs | grep ^activ
 true
 """
 _LEFT_ON_STORE = """
@@ -115,6 +118,19 @@ class Job:
 
         until(exists, lambda: f"checkpoint {count} of {self.describe()}", seconds)
 
+    def copies(self, number, stores=("store1", "store2")):
+        """Waits until the checkpoint is on these stores."""
+
+        def placed():
+            done = self.cluster.run("head", f"sckpt list {self.id}@{number} --json", self.user)
+            return done.returncode == 0 and [each for each in json.loads(done.stdout) if each["stores"] == list(stores)]
+
+        return until(placed, lambda: f"checkpoint {number} to be on {stores} for {self.describe()}")[0]
+
+    @property
+    def home(self):
+        return self.story()["series"]["store"]
+
     def story(self):
         return self.cluster.json("show", self.id, user=self.user)
 
@@ -174,18 +190,18 @@ class Cluster:
     def job(self, id_, user="user1"):
         return Job(self, id_, user, "slurm")
 
-    def volume_of(self, job, number):
+    def volume_of(self, job, number, store="store1"):
         """The name of a checkpoint's logical volume, by its tags."""
         select = f"lv_tags={{sckpt.job={job.id} && sckpt.number={number}}}"
-        return self.sh("store1", f"lvs --noheadings -o lv_name -S {shlex.quote(select)}").strip()
+        return self.sh(store, f"lvs --noheadings -o lv_name -S {shlex.quote(select)}").strip()
 
-    def corrupt(self, job, number, path):
+    def corrupt(self, job, number, path, store="store1", pool="fast"):
         """Changes a file's first bytes beneath the file system, as failing flash would."""
-        volume = f"sckpt-fast/{self.volume_of(job, number)}"
+        volume = f"sckpt-{pool}/{until(lambda: self.volume_of(job, number, store), 'its tags')}"
         job.checkpoints()
-        until(lambda: self.run("store1", f"test -e /dev/{volume}").returncode, "the store to finish with it")
+        until(lambda: self.run(store, f"test -e /dev/{volume}").returncode, "the store to finish with it")
         self.sh(
-            "store1",
+            store,
             f"""set -e
             lvchange -q -prw {volume}; lvchange -q -ay -K {volume}
             mkdir -p /mnt/look; mount -o ro,norecovery,nouuid /dev/{volume} /mnt/look
@@ -194,15 +210,16 @@ class Cluster:
             lvchange -q -an {volume}; lvchange -q -pr {volume}""",
         )
 
-    def configure(self, hosts, pool=None, **settings):
+    def configure(self, hosts, pool=None, pools=None, **settings):
         """Changes the configuration file on these hosts until the test ends, and restarts their services."""
         config = yaml.safe_load(installation.configuration()) | settings
-        config["pools"]["fast"] |= pool or {}
+        for name, keys in ({"fast": pool or {}} | (pools or {})).items():
+            config["pools"][name] = config["pools"].get(name, {}) | keys
         self._install_configuration(hosts, yaml.safe_dump(config).encode())
         self._configured += hosts
 
     def _install_configuration(self, hosts, text):
-        script = "cat > /etc/slurm/checkpoint-pool.yaml; sync -f /; systemctl restart 'sckpt-*'"
+        script = "cat > /etc/slurm/checkpoint-pool.yaml; sync -f /; systemctl try-restart sckpt-{agent,controller,store} 2>/dev/null; true"
         together(lambda host: self.sh(host, script, input=text), set(hosts))
 
     def restart_slurm(self, lines):
@@ -218,7 +235,7 @@ class Cluster:
 
     def leftovers(self):
         """Mounts, freezes, controllers, exports and writable volumes."""
-        scripts = {"store1": _LEFT_ON_STORE} | dict.fromkeys(NODES, _LEFT_ON_NODE)
+        scripts = dict.fromkeys(STORES, _LEFT_ON_STORE) | dict.fromkeys(NODES, _LEFT_ON_NODE)
         found = together(lambda host: (host, self.sh(host, scripts[host]).strip()), scripts)
         return {host: text for host, text in found if text}
 
@@ -235,7 +252,7 @@ class Cluster:
         self.sh("head", "systemctl start slurmctld; squeue -h -o %F | sort -u | xargs -r scancel")
         states = self.node_states()
         self.lab.boot(*off, *(node for node, state in states.items() if state.startswith(("down", "drain", "fail"))))
-        stopped = "systemctl list-unit-files --plain --no-legend 'sckpt-*' | cut -d' ' -f1 | xargs systemctl start"
+        stopped = "systemctl list-unit-files --state=enabled --plain --no-legend 'sckpt-*' | cut -d' ' -f1 | xargs systemctl start"
         together(lambda host: self.sh(host, stopped), HOSTS)
         self._install_configuration(self._configured, installation.configuration())
         self._configured = []

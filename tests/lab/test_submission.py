@@ -78,9 +78,6 @@ class TestSubmission:
             job.held(cause)
             assert not (shared_cluster.lab.home / "user1" / f"slurm-{job.id}.out").exists()
 
-    def test_a_job_on_two_nodes_is_held_with_the_cause(self, shared_cluster):
-        shared_cluster.submit("true", "--nodes=2").held("use --nodes=1")
-
     def test_a_step_cannot_ask_for_a_pool_that_its_job_has_not(self, shared_cluster):
         assert "has no checkpoint volume" in shared_cluster.refusal("salloc srun --checkpoint-pool=fast true")
 

@@ -29,7 +29,7 @@ def run_service(name: str, service: Coroutine[Any, Any, None], check: Callable[[
         except Failure as failure:
             return logging.error("not reloaded, so the running configuration stays in force: %s", failure)
         logging.info("reloading")
-        os.execv(sys.executable, sys.orig_argv)
+        start_anew()
 
     async def until_stopped() -> None:
         task = asyncio.create_task(service)
@@ -47,6 +47,11 @@ def run_service(name: str, service: Coroutine[Any, Any, None], check: Callable[[
     except Timeout:
         service.close()
         raise Refused(f"sckpt {name} is already running on this host") from None
+
+
+def start_anew() -> None:
+    """Every service takes up where it was after a kill, so this is all that a fresh start needs."""
+    os.execv(sys.executable, sys.orig_argv)
 
 
 def ready() -> None:

@@ -66,8 +66,9 @@ def check_config(file: Path) -> None:
 
 
 @click.command()
-def controller() -> None:
+@_name
+def controller(name: str) -> None:
     """The service beside slurmctld."""
     from checkpoint_pool.controller.service import serve
 
-    _run("controller", serve)
+    _run("controller", serve, name)

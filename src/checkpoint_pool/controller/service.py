@@ -1,9 +1,11 @@
 """`sckpt controller`"""
 
 import asyncio
+import logging
 import time
+from contextlib import suppress
 
-from checkpoint_pool.adapters import systemd, tasks
+from checkpoint_pool.adapters import pyslurm, systemd, tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
 from checkpoint_pool.controller.agents import Agents
@@ -15,15 +17,47 @@ from checkpoint_pool.controller.reconciler import Reconciler
 from checkpoint_pool.controller.signals import Signals
 from checkpoint_pool.controller.starts import Starts
 from checkpoint_pool.controller.world import World
+from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model import places
 from checkpoint_pool.rpc import server
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.tls import ClusterKey
 from checkpoint_pool.rules.stores import Sightings
 
+ELECTION_PERIOD = 3
 
-async def serve(config: Config, key: ClusterKey) -> None:
-    world = World(config, Cluster(config, key), Slurm(), Agents(), Sightings(config, time.monotonic()))
+log = logging.getLogger(__name__)
+
+
+async def serve(config: Config, key: ClusterKey, name: str) -> None:
+    """Beside a backup slurmctld it listens on nothing, so hooks and agents find the one that is in control."""
+    slurm = await pyslurm.connect()
+    if len(config.controllers) == 1:
+        return await _control(config, key, slurm)
+    systemd.ready()
+    log.info("standing by until the slurmctld on %s is in control", name)
+    await _until(slurm, name, active=True)
+    log.info("in control")
+    controlling = asyncio.ensure_future(_control(config, key, slurm))
+    await asyncio.wait(
+        [controlling, asyncio.ensure_future(_until(slurm, name, active=False))], return_when=asyncio.FIRST_COMPLETED
+    )
+    if controlling.done():
+        return controlling.result()
+    log.info("another slurmctld has taken control")
+    systemd.start_anew()
+
+
+async def _until(slurm: Slurm, name: str, active: bool) -> None:
+    while True:
+        with suppress(Unavailable):
+            if await slurm.is_active_controller(name) == active:
+                return
+        await asyncio.sleep(ELECTION_PERIOD)
+
+
+async def _control(config: Config, key: ClusterKey, slurm: Slurm) -> None:
+    world = World(config, Cluster(config, key), slurm, Agents(), Sightings(config, time.monotonic()))
     mail = Mail(world)
     holds = Holds(world, mail)
     starts, signals = Starts(world, holds), Signals(world)
