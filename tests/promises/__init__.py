@@ -1,0 +1,1 @@
+"""The checker of the promises. The simulation and the lab both describe what they saw as `Facts`."""

@@ -1,0 +1,68 @@
+"""`PYTHONPATH=tests python -m sim --first 0 --count 100` runs histories, and `--seed 7` replays one with its logs."""
+
+import argparse
+import gc
+import os
+import sys
+import time
+import traceback
+
+from sim import wiring
+
+_wall = time.monotonic
+
+
+def _tell(seed, kinds, verbose):
+    from sim import history, observer
+
+    found = history.run(seed, kinds, print if verbose else lambda line: None)
+    if verbose and found:
+        observer.describe()
+    for line in found if verbose else found[:1]:
+        print(f"seed {seed}: {line[:400]}")
+    return bool(found)
+
+
+def _in_a_process(seed, kinds, verbose):
+    """So that no history leaves anything to the next, and a replay starts as its campaign did."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] != 0
+    failed = True
+    try:
+        failed = _tell(seed, kinds, verbose)
+    except BaseException:
+        print(f"seed {seed}: the simulation failed: {traceback.format_exc()}")
+    finally:
+        sys.stdout.flush()
+        os._exit(failed)
+
+
+def main():
+    # The order of sets is part of a history.
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
+    wiring.install()
+    from sim import faults, history  # noqa: F401 - imported once for all histories
+
+    parser = argparse.ArgumentParser(prog="sim", description=__doc__)
+    parser.add_argument("--seed", type=int, nargs="+", help="replay these, with the logs if it is one")
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no history after this long")
+    parser.add_argument("--faults", nargs="*", choices=list(faults.KINDS), default=list(faults.KINDS))
+    options = parser.parse_args()
+    gc.disable()
+    began, failures = _wall(), {}
+    for seed in options.seed or range(options.first, options.first + options.count):
+        failures[seed] = _in_a_process(seed, options.faults, len(options.seed or ()) == 1)
+        if _wall() - began > options.seconds:
+            break
+    print(
+        f"{len(failures)} histories up to seed {seed}, {sum(failures.values())} failed, in {_wall() - began:.0f} s "
+        f"({sum(os.times()[2:4]):.0f} s of CPU)",
+        file=sys.stderr,
+    )
+    return any(failures.values())
+
+
+sys.exit(main())

@@ -1,0 +1,99 @@
+"""Jobs that write, save and resume, and keep their own record of it."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from promises import facts as seen
+from promises.checker import state_of
+
+from checkpoint_pool.errors import Failure
+from checkpoint_pool.model import places
+from checkpoint_pool.rpc.agent_calls import Save
+from sim import calls, slurm
+from sim.clock import dice, loop, pause
+from sim.files import HostPath
+from sim.hosts import log
+
+facts = seen.Facts()
+_labels = itertools.count(101)
+_jobs = {}
+"""The first job of each line."""
+
+
+def submit(pools, most_nodes):
+    label, width = str(next(_labels)), dice.choice([1, 1, 2, most_nodes])
+    options = {"pool": dice.choice(pools), "keep": str(dice.randint(1, 3))}
+    options["layout"] = dice.choice(["shared", "per-node"])
+    line, source = dice.choice([label, label, "alpha", "beta"]), None
+    sources = [each for each in facts.saves if each.pinned and each.copied and not each.forfeited]
+    if line == label and sources and dice.random() < 0.7:
+        source = dice.choice(sources)
+    if model := _jobs.get(source.line if source else line):
+        width, options = model.width, {name: model.options[name] for name in ("pool", "keep", "layout")}
+    if source:
+        options["from"] = f"{source.line}@{source.number}"
+    if line != label:
+        options["name"] = line
+    log.info("job %s is submitted for %d nodes with %s", label, width, options)
+    slurm.queue[label] = slurm.Job(label, width, options, Script(line, source and source.state))
+    _jobs.setdefault(line, slurm.queue[label])
+
+
+class Script:
+    def __init__(self, line, source):
+        self._line, self._source = line, source
+        self._left, self._pace = dice.randint(2, 9), dice.choice([1, 6, 12])
+
+    async def __call__(self, job, nodes):
+        folder = str(places.JOBS / job.label)
+        handed = [node.files.get(f"{folder}/environment") for node in nodes]
+        if not all(handed):
+            log.info("the shim refuses the job")
+            return 1
+        directory = HostPath(handed[0][0].split(b"\0")[1].decode())
+        try:
+            status = await self._work(nodes, directory, [node.mounts[directory] for node in nodes])
+        except (OSError, KeyError) as error:
+            log.info("the job fails: %r", error)
+            status = 1
+        HostPath(folder, "status").write_text(str(status))
+        return status
+
+    async def _work(self, nodes, directory, mounts):
+        found = {}
+        for mount in mounts:
+            found |= {name: each.decode() for name, each in (await mount.read()).items() if name != "scratch"}
+        volumes = [each.volume.name for each in mounts if each.volume]
+        run, state = len(facts.starts), state_of(facts, found)
+        facts.starts.append(seen.Start(self._line, loop.now, found, volumes, self._source))
+        log.info("%s resumes from state %s", self._line, state)
+        while self._left > 0:
+            await asyncio.sleep(dice.random() * self._pace)
+            state = await self._write(mounts, state)
+            self._left -= 1
+            if self._left or dice.random() < 0.5:
+                await self._save(dice.choice(nodes), directory, state, run)
+        return 0
+
+    async def _write(self, mounts, parent):
+        state = len(facts.states) + 1
+        files = {f"{rank}{part}": mount for rank, mount in enumerate(mounts) for part in "ab"}
+        facts.states[state] = seen.State(self._line, parent, frozenset(files))
+        await mounts[0].write("scratch", dice.choice([None, b"\0", b"x"]))
+        for name, mount in files.items():
+            mount.open_files.add(name)
+            await mount.write(name, str(state).encode())
+            await pause(0.1)
+            mount.open_files.discard(name)
+        return state
+
+    async def _save(self, node, directory, state, run):
+        wait = dice.random() < 0.4
+        with suppress(Failure):
+            ref = await calls.ask(node, Save(str(directory), wait=wait))
+            log.info("state %d is saved as %s%s", state, ref, ", and copied" * wait)
+            number = int(ref.partition("@")[2])
+            save = seen.Save(self._line, directory.name, number, state, loop.now, run, wait)
+            save.forfeited = facts.states[state].forfeited
+            facts.saves.append(save)
