@@ -39,7 +39,7 @@ class Checks:
     @contextmanager
     def kept(self, series: Series, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
         """Retention leaves it alone meanwhile. Raises `Gone`."""
-        with self._state.volumes(series).lease(*checkpoint.volumes):
+        with self._state.volumes(series).reserve(*checkpoint.volumes):
             yield self._catalogue.checkpoint(series.key, checkpoint.number)
 
     def start(self, series: Series, checkpoint: Checkpoint) -> None:

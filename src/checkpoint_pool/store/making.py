@@ -22,7 +22,7 @@ async def provided(
         for store, _ in clones
     }
     async with AsyncExitStack() as stack:
-        stack.enter_context(state.volumes(series).lease(*(each.name for _, each in clones)))
+        stack.enter_context(state.volumes(series).reserve(*(each.name for _, each in clones)))
 
         async def provide(store: str) -> list[int]:
             channel = await stack.enter_async_context(state.store(store).converse(calls[store]))
@@ -59,7 +59,7 @@ async def capturing(
         await replies({store: channel.receive(type(None), Capture.limit) for store, channel in channels.items()})
 
     async with AsyncExitStack() as stack:
-        stack.enter_context(state.volumes(series).lease(*names))
+        stack.enter_context(state.volumes(series).reserve(*names))
         # Always in the same order, so that no two jobs wait for each other's turn.
         for store in sorted({store for store, _ in origins}):
             held = {name: origin for name, (holder, origin) in zip(names, origins, strict=True) if holder == store}

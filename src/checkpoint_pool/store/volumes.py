@@ -41,6 +41,7 @@ class Volumes:
         self.load = Load(problem=f"{store} is starting")
         self._store, self._catalogue, self._holdings, self._wake = store, catalogue, catalogue.holdings, wake
         self._leases: Counter[str] = Counter()
+        self._reserved: Counter[str] = Counter()
         self._readers: Counter[str] = Counter()
         self._activated: set[str] = set()
         self._deactivating: str | None = None
@@ -109,12 +110,22 @@ class Volumes:
 
     @contextmanager
     def lease(self, *volumes: str) -> Iterator[None]:
-        """A leased volume is neither removed nor deactivated. On a series' home, that goes for all its copies."""
+        """A leased volume is neither removed nor deactivated."""
         self._leases.update(volumes)
         try:
             yield
         finally:
             self._leases -= Counter(volumes)
+            self._wake()
+
+    @contextmanager
+    def reserve(self, *volumes: str) -> Iterator[None]:
+        """A home's lease on all copies of a volume, wherever they are. One may arrive here meanwhile."""
+        self._reserved.update(volumes)
+        try:
+            yield
+        finally:
+            self._reserved -= Counter(volumes)
             self._wake()
 
     async def create(self, volume: str, size: int, labels: Iterable[str] = ()) -> None:
@@ -242,4 +253,7 @@ class Volumes:
         return not self.is_leased(volume) and self._holdings.is_garbage(self.name, volume)
 
     def is_leased(self, volume: str) -> bool:
+        return bool(self._leases[volume] or self._reserved[volume])
+
+    def is_in_use(self, volume: str) -> bool:
         return bool(self._leases[volume])
