@@ -60,11 +60,11 @@ class Part(ABC):
 
     async def sync(self) -> None:
         """However much there is to write, this waits as long as the other end can be reached."""
-        if self._root is None:
-            raise Unavailable(f"the volume is not open on {self.record.node}")
         if self._flushing and not self._flushing.done():
             with suppress(OSError):
                 await self._while_reachable(self._flushing)
+        if self._root is None:
+            raise Unavailable(f"the volume is not open on {self.record.node}")
         self._flushing = tasks.in_thread(mounts.flush, self._root)
         try:
             await self._while_reachable(self._flushing)
