@@ -155,7 +155,10 @@ class Dossiers:
             self._take_charge(dossier, "")
             self._welcome(series.key, self._catalogue.strays(series.key))
             self._catalogue.clear_strays(series.key)
-        elif not (takes_part or self._catalogue.strays(series.key)):
+            self._state.wake()
+            # The sender may have no part in the series any more, and would then never hear of it again.
+            return self._catalogue.dossier(series.key)
+        if not (takes_part or self._catalogue.strays(series.key)):
             self._catalogue.drop(series)
             for store in self._followers.of(series.key):
                 self._followers.release(series.key, store)
