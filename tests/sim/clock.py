@@ -95,5 +95,7 @@ def in_thread(function, *arguments):
         return await result if inspect.iscoroutine(result) else result
 
     thread = loop.create_task(work())
-    thread.add_done_callback(lambda _: thread.cancelled() or thread.exception())
-    return asyncio.shield(thread)
+    result = asyncio.shield(thread)
+    for each in (thread, result):
+        each.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return result
