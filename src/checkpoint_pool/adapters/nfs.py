@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -82,6 +83,15 @@ class Server:
             self._list()
             if not self._lines:
                 await commands.run("systemctl", "stop", "--no-block", _UNIT)
+
+    async def drop_strays(self) -> None:
+        """nfs-utils keeps its table on disk, so it outlives a power cut."""
+        async with self._lock:
+            table = _EXPORTED.read_text(errors="replace") if _EXPORTED.exists() else ""
+            entries = re.findall(rf"^({places.DIRS}/\w+)\t([^(]+)", table, re.MULTILINE)
+            if strays := [f"{_bracketed(client)}:{path}" for path, client in entries if Path(path) not in self._lines]:
+                await commands.run("exportfs", "-u", *strays)
+                self._list()
 
     def _list(self) -> None:
         """Keeps the exports through the site's `exportfs -r`, and not through a reboot."""

@@ -68,6 +68,10 @@ class Target:
             for node, secret in nodes.items():
                 entry = _ROOT / "hosts" / host_nqn(node)
                 entry.mkdir(exist_ok=True)
+                if secret and not (entry / "dhchap_key").exists():
+                    raise Unavailable(
+                        "the store's kernel has no DH-HMAC-CHAP: upgrade it, or set `authenticate_hosts: false`"
+                    )
                 if secret:
                     _set(entry / "dhchap_key", secret)
                 _link(subsystem / "allowed_hosts" / entry.name, entry)

@@ -61,6 +61,7 @@ class Jobs:
         for folder in places.JOBS.iterdir():
             if folder.name not in jobs and time.time() - folder.stat().st_mtime > STALE:
                 JobFiles(int(folder.name)).clear()
+        await self._host.server.drop_strays()
         return 20
 
     async def prolog(self, call: Prolog, channel: Channel) -> None:

@@ -1,14 +1,18 @@
 """What becomes of live runs when the storage server stops and starts."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.lvm import Urgency
-from checkpoint_pool.errors import Failure
+from checkpoint_pool.errors import Failure, Unavailable
+from checkpoint_pool.rpc.client import patiently
 from checkpoint_pool.store.state import State
 
+LATE_DEVICES = 60
 _CLEAN = "clean shutdown"
 
 
@@ -18,7 +22,11 @@ def boot_id() -> str:
 
 async def restore_exports(state: State) -> None:
     """A store that lost power has lost writes that it acknowledged, and no node will send them again."""
-    exports = state.exports
+    exports, deadline = state.exports, time.monotonic() + LATE_DEVICES
+    # A pool on an appliance's namespaces appears some time after the network does.
+    for name in {each.pool for each in exports.records.values() if each.boot == _CLEAN} & state.pools.keys():
+        with suppress(Unavailable):
+            await patiently(deadline - time.monotonic())(state.pool(name).require_working)
     for name, export in list(exports.records.items()):
         try:
             if export.boot not in (exports.boot, _CLEAN):
