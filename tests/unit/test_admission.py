@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkpoint_pool.config import Config, Pool, Store
-from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.options import Keep, Options, Signal
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.units import DAY, GIB, MIB, TIB
@@ -115,14 +115,6 @@ def test_forged_values_stay_within_the_pools_limits(values):
     with suppress(Refused):
         options = admit(values)
         assert options.size <= 16 * TIB and options.expire <= 365 * DAY and options.keep.last >= 1
-
-
-def test_a_new_series_waits_for_headroom():
-    admission.require_room("fast", 0.8, 0.8)
-    with pytest.raises(Unavailable, match="its data is 81% full"):
-        admission.require_room("fast", 0.81, 0.1)
-    with pytest.raises(Unavailable, match="its metadata is 90% full"):
-        admission.require_room("fast", 0.1, 0.9)
 
 
 @pytest.mark.parametrize(

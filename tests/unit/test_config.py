@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkpoint_pool import config
-from checkpoint_pool.config import Alternate, Application, Config, FastDetection, Pool, Store
+from checkpoint_pool.config import Alternate, Application, Config, FastDetection, Pool, Quotas, Store
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model import document
 from checkpoint_pool.model.options import Keep
-from checkpoint_pool.model.units import DAY, GIB, HOUR, TIB
+from checkpoint_pool.model.units import DAY, GIB, HOUR, MIB, TIB
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -64,10 +64,41 @@ def test_the_example_as_editors_save_it(encoding, newline):
             {"a": (Alternate("b", time_limit=4 * HOUR),)},
         ),
         ("alternates:", {}),
+        ("headroom: 80%", 0.8),
+        ("headroom: 25 %", 0.25),
+        ("headroom: 25", 0.25),
+        ("headroom: 0.25", 0.25),
+        ("overcommit: 20:1", 20),
+        ("overcommit: 2.5x", 2.5),
+        ("overcommit: 300%", 3),
+        ("copy_rate: 500M/s", 500 * MIB),
+        ("copy_rate: 1.5 GB/s", 3 * GIB // 2),
+        ("copy_rate: null", None),
+        ("lost_after: 2min", 120),
+        ("scrub: 2w", 14 * DAY),
+        ("file_system: EXT4", "ext4"),
+        ("thin_pool: flash/thin", "flash/thin"),
+        ("grow: no", False),
+        ("partitions: no, 2024", ("no", "2024")),
+        ("quotas:\n      users: {default: 1.5T, 1001: 5G}", Quotas(users={"default": 3 * TIB // 2, "1001": 5 * GIB})),
     ],
 )
-def test_a_pools_values(line, value):
-    assert getattr(read(f"{SMALL}    {line}\n").pool("fast"), line.partition(":")[0]) == value
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_a_pools_values(line, value, mark, newline):
+    text = f"{mark}{SMALL}    {line}\n".replace("\n", newline)
+    assert getattr(read(text).pool("fast"), line.partition(":")[0]) == value
+
+
+def test_a_backup_controller():
+    assert read(SMALL.replace("[head]", "head, backup")).controllers == ("head", "backup")
+
+
+def test_two_copies_need_two_failure_domains():
+    stores = "11}\n    failure_domain: 1\n  store2: {fabrics: {a: '2001:DB8::2'}, transport: RDMA, failure_domain: 2}"
+    text = SMALL.replace("11}", stores).replace("[store1]", "store1, store2") + "    copies: 2"
+    assert read(text).stores["store2"] == Store({"a": "2001:db8::2"}, transport="rdma", failure_domain="2")
+    with pytest.raises(Refused, match=r"line 10: .*two failure domains"):
+        read(text.replace("domain: 2", "domain: 1"))
 
 
 def test_the_other_sections():
@@ -108,7 +139,23 @@ def test_anchors_and_merges():
         (SMALL + "    size:\xa01T\n    keep: 5", "line 9: .*':'"),
         (SMALL + "---\na: b", "line 8: expected a single document"),
         (SMALL.replace("192.0.2.11", "store1"), "line 4: stores.store1.fabrics.a: 'store1' is not an IP address"),
-        (SMALL.replace("[head]", "head, backup"), "line 1: controllers: name the one host"),
+        (SMALL.replace("[head]", "[]"), "line 1: controllers: name each host"),
+        (SMALL + "    headroom: 120%", "line 8: pools.fast.headroom: '120%' is not a share"),
+        (SMALL + "    headroom: 5%", "line 8: pools.fast: headroom: give 10% to 90%"),
+        (SMALL + "    overcommit: 0", "line 8: pools.fast.overcommit: '0' is not a ratio"),
+        (SMALL + "    copy_rate: 500", "line 8: pools.fast.copy_rate: '500' is not a size"),
+        (SMALL + "    copy_rate: 1K/s", "line 8: pools.fast.copy_rate: '1K/s' is too slow"),
+        (SMALL + "    copies: 3", "line 8: pools.fast: copies: give 1 or 2"),
+        (SMALL + "    copies: 2", "line 8: pools.fast.copies: two copies need stores in two failure domains"),
+        (SMALL + "    lost_after: 5s", "line 8: pools.fast: lost_after: give 20s or more"),
+        (SMALL + "    lost_after: 120", "line 8: pools.fast.lost_after: '120' is not a time"),
+        (SMALL + "    file_system: zfs", "line 8: pools.fast.file_system: 'zfs' is neither xfs nor ext4"),
+        (SMALL + "    thin_pool: /dev/flash/thin", "line 8: pools.fast.thin_pool: .* GROUP/VOLUME"),
+        (SMALL + "    quota: {}", "line 8: pools.fast: unknown key 'quota': did you mean 'quotas'"),
+        (SMALL + "    quotas:\n      users: {ann: 5}", "line 9: pools.fast.quotas.users.ann: '5' is not a size"),
+        (SMALL + "  b:\n    stores: store1\n    thin_pool: sckpt-fast/b", "line 10: pools.b.thin_pool: pool fast has"),
+        (SMALL.replace("[store1]", "[store1, store1]"), "line 7: pools.fast: stores: name each"),
+        (SMALL.replace("11}", "11}\n    transport: roce"), "line 5: stores.store1.transport: 'roce' is neither"),
         ("# nothing\n", "the file is empty"),
         ("a: \0", "save it as UTF-8"),
         ('a: "\\UFFFFFFFF"', "out of range"),
@@ -116,8 +163,9 @@ def test_anchors_and_merges():
     ],
 )
 def test_a_fault_is_told_with_its_place_and_the_expected_form(text, message):
-    with pytest.raises(Refused, match=message):
-        read(text)
+    for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
+        with pytest.raises(Refused, match=message):
+            read(saved)
 
 
 def test_errors_name_the_file(tmp_path):

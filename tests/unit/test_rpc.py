@@ -3,19 +3,26 @@
 import asyncio
 import ssl
 from contextlib import asynccontextmanager
-from functools import partial
+from datetime import UTC, datetime
+from functools import partial, wraps
+from itertools import pairwise
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import checkpoint_pool
 from checkpoint_pool import errors
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.install import key as rotation
 from checkpoint_pool.install.files import place
 from checkpoint_pool.install.key import new_key
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.rpc import server
-from checkpoint_pool.rpc.channel import Channel
-from checkpoint_pool.rpc.client import Peer
+from checkpoint_pool.rpc import link, server
+from checkpoint_pool.rpc.channel import Channel, pair
+from checkpoint_pool.rpc.client import Itself, Peer, outcomes, replies
+from checkpoint_pool.rpc.link import Link, Links
 from checkpoint_pool.rpc.tls import ClusterKey
 from checkpoint_pool.rpc.wire import Call
 
@@ -190,8 +197,6 @@ def test_blobs_pass_up_to_their_limit(key):
 
 def test_a_key_file_must_be_private_and_whole(key, tmp_path):
     path = tmp_path / "ours"
-    assert key.derive("a") == ClusterKey(path).derive("a") != key.derive("b")
-    assert key.derive("a") != make_key(tmp_path / "theirs").derive("a")
     path.write_bytes(path.read_bytes()[:300])
     for unusable in (path, tmp_path / "missing"):
         with pytest.raises(Refused, match="cannot use the cluster key"):
@@ -211,3 +216,139 @@ def test_the_client_of_hooks_and_save_speaks_the_same_protocol(tmp_path):
             return await request("Echo", text="812")
 
     assert asyncio.run(main()) == {"series": "812", "number": 1}
+
+
+def understand(servers_key, callers_key):
+    async def main():
+        async with serving(servers_key, callers_key) as (_, peer):
+            return await outcomes({"": peer.ask(Echo("hello"))})
+
+    return asyncio.run(main())[""] == Ref("hello", 1)
+
+
+def test_hosts_that_are_one_step_of_a_rotation_apart_understand_each_other(key, tmp_path):
+    path, steps = tmp_path / "ours", [key]
+    for step in (rotation.add, rotation.use, rotation.prune) * 2:
+        step(path)
+        steps.append(ClusterKey(path))
+    for older, newer in pairwise(steps):
+        assert understand(older, newer) and understand(newer, older) and understand(newer, newer)
+    for pruned, retired in ((steps[3], steps[0]), (steps[6], steps[3])):
+        assert not understand(pruned, retired) and not understand(retired, pruned)
+
+
+def test_a_key_of_the_first_release_can_be_rotated(tmp_path):
+    private = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "slurm-checkpoint-pool")])
+    life = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
+    certificate = x509.CertificateBuilder(name, name, private.public_key(), 1, *life).sign(private, hashes.SHA256())
+    pem, path = serialization.Encoding.PEM, tmp_path / "first"
+    secret = private.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    place(path, secret + certificate.public_bytes(pem), 0o600)
+    for step in (rotation.add, rotation.use, rotation.prune):
+        older = ClusterKey(path)
+        step(path)
+        assert understand(older, ClusterKey(path)) and understand(ClusterKey(path), older)
+    assert secret not in path.read_bytes()
+
+
+def test_steps_of_a_rotation_out_of_order_change_nothing(key, tmp_path):
+    path = tmp_path / "ours"
+    with pytest.raises(Refused, match="has no new key"):
+        rotation.use(path)
+    rotation.add(path)
+    both = path.read_bytes()
+    for step, message in ((rotation.add, "two keys already"), (rotation.prune, "still use the old key")):
+        with pytest.raises(Refused, match=message):
+            step(path)
+    assert path.read_bytes() == both
+    rotation.use(path)
+    used = path.read_bytes()
+    rotation.use(path)
+    assert path.read_bytes() == used != both
+
+
+def in_loop(test):
+    @wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 20))
+
+    return run
+
+
+@in_loop
+async def test_a_service_calls_itself_as_it_calls_others():
+    service, itself = Service(), Itself("store1")
+    itself.answer = server.Routes(service).answer
+    assert await itself.ask(Echo("hello")) == Ref("hello", 1)
+    with pytest.raises(Refused, match="the cause"):
+        await replies({"fails": itself.ask(Fail("Refused")), "works": itself.ask(Echo("too"))})
+    assert service.heard == ["hello", "too"]
+    async with itself.converse(Reverse()) as channel:
+        await channel.send_blob(b"a\n\0")
+        assert await channel.receive_blob(10) == b"\0\na"
+    with pytest.raises(Unavailable, match="store1 did not answer"):
+        await itself.ask(Stall())
+    service.go_on.set()
+    assert await service.finished.wait()
+
+
+class Linked:
+    def __init__(self, links, dialled=True):
+        self.near, self.far = Service(), Service()
+        self.channel, theirs = pair("store1", 1 << 20)
+        self.dialler, self.listener = (
+            Link(self.channel, server.Routes(self.near)),
+            Link(theirs, server.Routes(self.far)),
+        )
+        self.ended = asyncio.ensure_future(
+            outcomes({1: self.dialler.run(dialled), 2: links.serve("n1", self.listener)})
+        )
+
+
+@in_loop
+async def test_either_end_of_a_link_calls_the_other_past_a_slow_call():
+    ends = Linked(Links())
+    slow = asyncio.ensure_future(ends.dialler.ask(Stall(), "store1", None))
+    assert await ends.dialler.ask(Echo("up"), "store1", 10) == Ref("up", 1)
+    assert await ends.listener.ask(Echo("down"), "n1", 10) == Ref("down", 1)
+    with pytest.raises(Refused, match="the cause"):
+        await ends.listener.ask(Fail("Refused"), "n1", 10)
+    assert (ends.far.heard, ends.near.heard, slow.done()) == (["up"], ["down"], False)
+    ends.far.go_on.set()
+    assert await slow is None
+
+
+@in_loop
+async def test_a_late_reply_is_not_taken_for_the_next():
+    ends = Linked(Links())
+    with pytest.raises(Unavailable, match=r"store1 did not answer within 0\.01 s"):
+        await ends.dialler.ask(Stall(), "store1", 0.01)
+    ends.far.go_on.set()
+    assert await ends.dialler.ask(Echo("next"), "store1", 10) == Ref("next", 1)
+
+
+@in_loop
+async def test_the_end_of_a_link_fails_its_calls_and_spares_its_successor():
+    links = Links()
+    assert await links.awaited("n1", 0.01) is None
+    first = Linked(links)
+    assert await links.awaited("n1", 10) is first.listener
+    waiting, second = asyncio.ensure_future(first.listener.ask(Stall(), "n1", None)), Linked(links)
+    await second.dialler.ask(Echo("here"), "store1", 10)
+    first.channel.close()
+    await first.ended
+    for call in (waiting, first.listener.ask(Echo("late"), "n1", None)):
+        with pytest.raises(Unavailable, match="n1 closed the connection"):
+            await call
+    assert links.open == {"n1": second.listener}
+
+
+@in_loop
+async def test_only_heartbeats_keep_an_idle_link_open(monkeypatch):
+    monkeypatch.setattr(link, "HEARTBEAT", 0.01)
+    monkeypatch.setattr(link, "LINK_LIMIT", 0.5)
+    beating, silent = Linked(Links()), Linked(Links(), dialled=False)
+    assert all(isinstance(each, Unavailable) for each in (await silent.ended).values())
+    await asyncio.sleep(0.1)
+    assert beating.dialler.is_open and beating.listener.is_open

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from checkpoint_pool.config import Alternate, Contacts, FastDetection, Pool
-from checkpoint_pool.errors import Refused
+from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model import sbatch
 from checkpoint_pool.model.options import Keep, Options, Signal
 from checkpoint_pool.model.probe import Probe, Stage
@@ -23,10 +23,10 @@ RUN = Run(
     job="812",
     restarts=0,
     partition="main",
-    volumes=(Volume("v", "u", "n1"),),
+    nodes=("n1",),
+    volumes=(Volume("v", "u", "n1", "store1"),),
     started=1000,
     launched=1000,
-    boot="b",
 )
 SERIES = Series(
     key="k1",
@@ -34,6 +34,7 @@ SERIES = Series(
     options=Options(pool="fast", size=TIB, keep=Keep(2), expire=30 * DAY),
     created=0,
     size=TIB,
+    home="store1",
     run=RUN,
 )
 JOB = Job(label="812", uid=1001, state="RUNNING", submitted=900)
@@ -45,13 +46,15 @@ def series(run=None, **options):
 
 def checkpoint(number, **fields):
     usual = {"series": "k1", "epoch": 1, "time": number * HOUR, "volumes": ("v",), "reason": "settled", "state": "good"}
-    return Checkpoint(number=number, **usual | fields)
+    return Checkpoint(number=number, **usual | {"stores": (("store1",),)} | fields)
 
 
 KINDS = {
     "g": {},
     "c": {"state": "checking"},
     "b": {"state": "bad", "detail": "a checksum is wrong"},
+    "2": {"stores": (("store1", "store2"),)},
+    "h": {"volumes": ("v", "w"), "stores": (("store1", "store2"), ("store1",))},
     "p": {"pinned": True},
     "m": {"minor": True},
     "d": {"deleted": 1.0},
@@ -80,6 +83,37 @@ def test_retention(letters, removed):
     assert [each.number for each in retention.surplus(SERIES, history(letters))] == removed
 
 
+@pytest.mark.parametrize(
+    ("letters", "removed"), [("2ggg", [2]), ("22gg", [1]), ("2g2g", [1, 2]), ("2hgg", [2]), ("gggg", [1, 2])]
+)
+def test_retention_keeps_the_newest_that_has_two_copies_of_every_rank(letters, removed):
+    assert [each.number for each in retention.surplus(SERIES, history(letters), copies=2)] == removed
+
+
+def uncopied(checkpoint):
+    return "" if all("store2" in each for each in checkpoint.stores) else "store1 was lost"
+
+
+@seeded
+@given(st.text("".join(KINDS), max_size=10), st.text("".join(KINDS), max_size=10))
+def test_retention_spares_what_a_job_resumes_from_when_its_store_is_lost(before, after):
+    checkpoints = history(f"{before}2{after}")
+    doomed = retention.surplus(SERIES, checkpoints, copies=2)
+    assert resume.candidate(SERIES, checkpoints, uncopied) not in [None, *doomed]
+
+
+@pytest.mark.parametrize(("letters", "number"), [("2gc", 1), ("g2", 2), ("22h", 2), ("2bg", 1), ("xt", None)])
+def test_stranded_checkpoints_are_passed_over(letters, number):
+    found = resume.candidate(SERIES, history(letters), uncopied)
+    assert (found and found.number) == number
+
+
+@pytest.mark.parametrize("letters", ["gg", "bc", "dh"])
+def test_a_job_whose_checkpoints_are_all_stranded_waits(letters):
+    with pytest.raises(Unavailable, match=r"812@2 is out of reach.*store1 was lost"):
+        resume.candidate(SERIES, history(letters), uncopied)
+
+
 def test_every_keeps_the_first_of_each_period():
     doomed = retention.surplus(series(keep=Keep(2, 6 * HOUR)), history("g" * 20))
     assert set(range(1, 21)) - {each.number for each in doomed} == {1, 6, 12, 18, 19, 20}
@@ -91,7 +125,7 @@ def test_retention_spares_pins_the_newest_good_one_and_the_resume_point(letters,
     checkpoints = history(letters)
     doomed = retention.surplus(series(keep=keep), checkpoints)
     left = [each for each in checkpoints if each not in doomed]
-    good = [each for each, letter in zip(checkpoints, letters, strict=True) if letter in "gp"]
+    good = [each for each, letter in zip(checkpoints, letters, strict=True) if letter in "gp2h"]
     assert all(each in left for each in good[-keep.last :])
     assert all(not each.pinned and each.state in ("good", "passed-over") for each in doomed)
     assert retention.surplus(series(keep=keep), left) == []

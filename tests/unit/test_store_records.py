@@ -1,4 +1,4 @@
-"""The store's two stored formats: the catalogue and the LVM tags."""
+"""The stored formats: the catalogue, the LVM tags and the agent's records."""
 
 import re
 import sqlite3
@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from checkpoint_pool.adapters.lvm import LogicalVolume
+from checkpoint_pool.agent.record import records
 from checkpoint_pool.config import Pool
 from checkpoint_pool.errors import Failure, Refused
+from checkpoint_pool.model import places
 from checkpoint_pool.model.options import Keep, Options, Signal
 from checkpoint_pool.model.probe import Probe, Stage
 from checkpoint_pool.model.ref import NAME, Ref
@@ -20,24 +22,43 @@ from checkpoint_pool.model.series import Checkpoint, Claim, Files, Run, Series, 
 from checkpoint_pool.model.units import DAY, GIB
 from checkpoint_pool.rules import retention
 from checkpoint_pool.store import tags
-from checkpoint_pool.store.catalogue import VERSION, Catalogue, Gone
+from checkpoint_pool.store.catalogue import Catalogue, Gone
+from checkpoint_pool.store.database import VERSION
+from checkpoint_pool.store.holdings import Exported, Pending
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 
+DATA = Path(__file__).parent / "data"
 POOL = Pool(("store1",))
-RUN = Run(epoch=2, job="812_7", restarts=1, partition="main", volumes=(Volume("r2", "u", "n1"),), started=9, boot="b")
+RUN = Run(
+    epoch=2,
+    job="812_7",
+    restarts=1,
+    partition="main",
+    nodes=("n1",),
+    volumes=(Volume("r2", "u", "n1", "store1"),),
+    started=9,
+)
 SERIES = Series(
     key="k1",
     claim=Claim(token="ab", job=820, label="812_7", uid=1001, gid=100),
     options=Options(pool="fast", size=GIB, keep=Keep(1), expire=DAY, name="my-model"),
     created=0,
     size=GIB,
+    home="store1",
     run=RUN,
 )
 
 
 def checkpoint(number, **fields):
-    return Checkpoint(series="k1", number=number, epoch=1, time=5, volumes=(f"c{number}",), reason="save", **fields)
+    fields = {"volumes": (f"c{number}",), "stores": (("store1",),)} | fields
+    return Checkpoint(series="k1", number=number, epoch=1, time=5, reason="save", **fields)
+
+
+def restored(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+    return Catalogue(path, "store1")
 
 
 @pytest.fixture
@@ -47,23 +68,22 @@ def path(tmp_path):
 
 @pytest.fixture
 def catalogue(path):
-    catalogue = Catalogue(path)
+    catalogue = Catalogue(path, "store1")
     catalogue.put(SERIES)
     return catalogue
 
 
 def test_records_outlive_the_process(catalogue, path):
-    added = catalogue.add("fast", checkpoint(catalogue.next_number("k1")))
-    catalogue.set_fact("boot.id", "b")
-    again = Catalogue(path)
+    added = catalogue.add(checkpoint(catalogue.next_number("k1")))
+    catalogue.holdings.set_fact("boot.id", "b")
+    again = Catalogue(path, "store1")
     assert again.series("k1") == replace(SERIES, numbered=1)
-    assert (again.runs("k1"), again.checkpoints("k1"), again.facts("boot.")) == ([RUN], [added], {"id": "b"})
+    assert (again.runs("k1"), again.checkpoints("k1"), again.holdings.facts("boot.")) == ([RUN], [added], {"id": "b"})
 
 
 def test_a_catalogue_of_format_1_opens(path):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript((Path(__file__).parent / "data" / "catalogue-1.sql").read_text())
-    catalogue = Catalogue(path)
+    restored(path, (DATA / "catalogue-1.sql").read_text())
+    catalogue = Catalogue(path, "store1")
     [series] = catalogue.matching(1001, "812_7")
     assert (series.claim, series.title, series.epoch, series.expires) == (SERIES.claim, "my-model", 1, 4000)
     options = series.options
@@ -74,21 +94,77 @@ def test_a_catalogue_of_format_1_opens(path):
     assert (saved.state, saved.pinned, saved.volumes) == ("good", True, ("k1-c1",))
     assert saved.shape == {"shard-#.pt": Files(4, 4096)}
     assert catalogue.untold()[0].probe.failed == Stage("connect", 1.5, "timed out")
-    assert (catalogue.due(3000), catalogue.garbage()) == ([series], [("fast", "k1-r1")])
-    assert catalogue.add("fast", checkpoint(catalogue.next_number("k1"))).number == 2
+    assert (catalogue.due(3000), catalogue.holdings.garbage()) == ([series], [("fast", "k1-r1")])
+    assert (series.home, series.run.nodes, saved.stores) == ("store1", ("n1",), (("store1",),))
+    assert catalogue.runs("k1")[0].volumes == series.run.volumes == (Volume("k1-r1", "u", "n1", "store1"),)
+    assert (catalogue.keys("fast"), catalogue.footprints("fast")) == (["k1"], [(1001, "", 0)])
+    assert catalogue.holdings.exports() == {}
+    assert catalogue.add(checkpoint(catalogue.next_number("k1"))).number == 2
+
+
+def test_a_live_run_of_format_1_keeps_its_export(path):
+    script = (DATA / "catalogue-1.sql").read_text().replace('"closed"', '"live"')
+    catalogue = restored(path, script.replace("INSERT INTO garbage", "--"))
+    assert catalogue.live("k1", 1)[1].node == "n1"
+    assert catalogue.held("k1") == {"k1-r1", "k1-c1"}
+    assert catalogue.holdings.exports() == {
+        "k1-r1": Exported(pool="fast", series="k1", volume="k1-r1", uuid="u", nodes=("n1",), size=GIB, boot="b")
+    }
+
+
+def test_a_catalogue_of_format_2_opens(path):
+    catalogue = restored(path, (DATA / "catalogue-2.sql").read_text())
+    series, run = catalogue.live("k1", 2)
+    assert (series.claim, series.authority, series.deputy) == (SERIES.claim, (3, "store1"), "store2")
+    assert (series.successions, series.options.layout) == (((3, 1),), "per-node")
+    assert (run.nodes, run.hosts) == (("n1", "n2"), {"n1": ("192.0.2.21",)})
+    assert (run.volumes[1], run.peers) == (Volume("r2-1", "v", "n2", "store2"), (Volume("p0", "w", "", "store1"),))
+    [saved] = catalogue.checkpoints("k1")
+    assert (saved.ranked, saved.stores, saved.sent) == (True, (("store1", "store2"), ("store2",)), 4096)
+    assert catalogue.held("k1") == {"r2-0", "p0", "c1-0", "c2"}
+    assert (catalogue.strays(), catalogue.footprints("safe")) == ([checkpoint(2)], [(1001, "physics", 8192)])
+    assert (catalogue.followers.behind("k1"), catalogue.untold()[0].text) == ({"store2"}, "no path")
+    assert catalogue.holdings.pending() == {
+        "x": Pending(pool="safe", volume="x", home="store2", series="k2", base="y", offset=65536)
+    }
+    assert catalogue.holdings.exports()["r2-0"].nodes == ("n1",)
+    assert catalogue.add(checkpoint(catalogue.next_number("k1"))).number == 3
+
+
+def test_an_agents_record_of_format_1_is_read_and_written_in_its_place(tmp_path, monkeypatch):
+    monkeypatch.setattr(places, "RECORDS", tmp_path)
+    (tmp_path / "r2").write_bytes((DATA / "record-1.json").read_bytes())
+    [record] = records()
+    assert (record.series, record.node, record.leads, record.others) == (SERIES, "n1", True, ())
+    assert (record.export.name, record.export.sample, record.mounted) == ("r2", b"\0\xff", True)
+    assert (record.shape, record.verdict) == ({"a#": Files(2, 9)}, Verdict("minor"))
+    record.write()
+    assert records() == [record]
+
+
+def test_only_the_home_changes_a_series(catalogue, tmp_path):
+    catalogue.add(checkpoint(1, stores=(("store1", "store2"),)))
+    follower = Catalogue(tmp_path / "follower.db", "store2")
+    follower.adopt(catalogue.dossier("k1"), [])
+    with pytest.raises(Failure, match="kept by store1"):
+        follower.change_checkpoint("k1", 1, pinned=True)
+    assert (follower.checkpoints("k1"), follower.held("k1")) == (catalogue.checkpoints("k1"), {"c1"})
+    catalogue.discard(SERIES, checkpoint(1))
+    follower.adopt(catalogue.dossier("k1"), [])
+    assert follower.holdings.garbage() == [("fast", "c1")]
 
 
 def test_a_newer_catalogue_is_refused(path):
     with closing(sqlite3.connect(path)) as database:
         database.execute(f"PRAGMA user_version = {VERSION + 1}")
     with pytest.raises(Failure, match=r"newer release.*upgrade this host"):
-        Catalogue(path)
+        Catalogue(path, "store1")
 
 
 def test_a_damaged_catalogue_says_how_to_rebuild_it(path):
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(Failure, match="rebuilds it from the volumes' tags"):
-        Catalogue(path)
+        Catalogue(path, "store1")
 
 
 def test_an_earlier_or_fenced_run_changes_nothing(catalogue):
@@ -117,7 +193,7 @@ def test_a_series_is_found_by_each_job_that_held_it(catalogue):
 def test_changes_together_are_undone_together(catalogue):
     def fail():
         with catalogue.together():
-            catalogue.add("fast", checkpoint(catalogue.next_number("k1")))
+            catalogue.add(checkpoint(catalogue.next_number("k1")))
             catalogue.checkpoint("k1", 7)
 
     with pytest.raises(Gone):
@@ -126,13 +202,13 @@ def test_changes_together_are_undone_together(catalogue):
 
 
 def test_a_volume_is_garbage_unless_a_record_owns_it(catalogue):
-    catalogue.condemn("fast", ["c1"])
-    first = catalogue.add("fast", checkpoint(catalogue.next_number("k1")))
-    assert catalogue.garbage() == []
+    catalogue.holdings.condemn("fast", ["c1"])
+    first = catalogue.add(checkpoint(catalogue.next_number("k1")))
+    assert catalogue.holdings.garbage() == []
     catalogue.discard(SERIES, first)
-    assert catalogue.add("fast", checkpoint(catalogue.next_number("k1"))).number == 2
+    assert catalogue.add(checkpoint(catalogue.next_number("k1"))).number == 2
     catalogue.forget(SERIES)
-    assert catalogue.garbage() == [("fast", "c1"), ("fast", "c2")]
+    assert catalogue.holdings.garbage() == [("fast", "c1"), ("fast", "c2"), ("fast", "r2")]
     assert (catalogue.of_user(0), catalogue.runs("k1"), catalogue.untidy()) == ([], [], [])
 
 
@@ -144,7 +220,7 @@ def test_expiry_waits_for_a_copy(catalogue):
 
 
 def test_only_changes_that_show_in_tags_call_for_new_ones(catalogue):
-    catalogue.add("fast", checkpoint(1))
+    catalogue.add(checkpoint(1))
     catalogue.change_checkpoint("k1", 1, state="good", size=5)
     assert catalogue.mistagged() == []
     catalogue.change_checkpoint("k1", 1, pinned=True)
@@ -179,14 +255,14 @@ STATES = st.fixed_dictionaries(
 def test_tags_give_back_owner_order_state_and_pins(name, states, random):
     series = replace(SERIES, options=replace(SERIES.options, name=name))
     checkpoints = [checkpoint(number, **fields) for number, fields in enumerate(states, 1)]
-    tagged = {"r2": tags.of_run(series, RUN)} | {c.volumes[0]: tags.of_checkpoint(series, c) for c in checkpoints}
+    tagged = {"r2": tags.of_run(series, RUN, 0)} | {c.volumes[0]: tags.of_checkpoint(series, c, 0) for c in checkpoints}
     # The characters that lvm(8) allows.
     assert all(re.fullmatch(r"[A-Za-z0-9_+.\-/=!:#&]{1,1024}", tag) for each in tagged.values() for tag in each)
     volumes = [LogicalVolume(volume, GIB, frozenset({*each, "backup"})) for volume, each in tagged.items()]
     volumes.append(LogicalVolume("pool", GIB, frozenset()))
     random.shuffle(volumes)
 
-    [(rebuilt, found)] = tags.rebuild("fast", POOL, volumes, now=77.0)
+    [(rebuilt, found)] = tags.rebuild("store1", "fast", POOL, volumes, now=77.0)
     assert (rebuilt.key, rebuilt.claim, rebuilt.title) == ("k1", series.claim, series.title)
     assert (rebuilt.epoch, rebuilt.run.state, rebuilt.run.node, rebuilt.numbered) == (2, "lost", "n1", len(states))
     assert [replace(each, detail="") for each in found] == [
@@ -198,19 +274,35 @@ def test_tags_give_back_owner_order_state_and_pins(name, states, random):
 def test_tags_of_format_1_are_read():
     words = "format=1 series=k1 uid=1001 gid=100 job=812_7 claim=820/ab epoch=1 time=5 number=3 reason=save state=good"
     volume = LogicalVolume("c3", GIB, frozenset(f"sckpt.{word}" for word in [*words.split(), "pinned=1"]))
-    [(series, checkpoints)] = tags.rebuild("fast", POOL, [volume], now=77.0)
+    [(series, checkpoints)] = tags.rebuild("store1", "fast", POOL, [volume], now=77.0)
     assert (series.claim, series.run.state, checkpoints) == (SERIES.claim, "closed", [checkpoint(3, pinned=True)])
 
 
 def test_only_the_tags_that_can_change_are_updated_and_other_peoples_stay():
     flagged = checkpoint(1, state="bad", pinned=True, minor=True, deleted=7.0)
-    present = frozenset({"backup=nightly", *tags.of_checkpoint(SERIES, flagged)})
-    assert tags.updated(present, SERIES, checkpoint(1)) == {
+    present = frozenset({"backup=nightly", *tags.of_checkpoint(SERIES, flagged, 0)})
+    assert tags.updated(present, SERIES, checkpoint(1), 0) == {
         "backup=nightly",
-        *tags.of_checkpoint(SERIES, checkpoint(1)),
+        *tags.of_checkpoint(SERIES, checkpoint(1), 0),
     }
 
 
 def test_a_runs_volume_is_tagged_anew_as_its_last_state():
     present = frozenset({"sckpt.node=n1", "sckpt.restarts=0", "sckpt.time=5"})
-    assert tags.updated(present, SERIES, checkpoint(2)) == tags.of_checkpoint(SERIES, checkpoint(2))
+    assert tags.updated(present, SERIES, checkpoint(2), 0) == tags.of_checkpoint(SERIES, checkpoint(2), 0)
+
+
+@seeded
+@given(st.lists(st.booleans(), min_size=1, max_size=12).filter(any), st.randoms())
+def test_tags_give_back_the_ranks_that_a_store_has(here, random):
+    names, stores = tuple(f"c1-{rank}" for rank in range(len(here))), tuple(("store1",) * each for each in here)
+    saved = checkpoint(1, volumes=names, stores=stores, ranked=True)
+    volumes = [
+        LogicalVolume(name, GIB, frozenset(tags.of_checkpoint(SERIES, saved, rank)))
+        for rank, name in enumerate(names)
+        if here[rank]
+    ]
+    random.shuffle(volumes)
+    [(series, found)] = tags.rebuild("store1", "fast", POOL, volumes, now=77.0)
+    assert series.options.layout == "per-node"
+    assert found == [replace(saved, volumes=tuple(name * each for name, each in zip(names, here, strict=True)))]

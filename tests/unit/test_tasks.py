@@ -33,7 +33,7 @@ async def queued(group, served, name, urgency=Urgency.SAVE):
 
 @in_loop
 async def test_turns_go_by_urgency_and_then_by_arrival():
-    group, served = Group("fast"), []
+    group, served = Group("sckpt-fast/pool"), []
     arrivals = {"remove": Urgency.BACKGROUND, "start": Urgency.START, "save 2": Urgency.SAVE, "save 1": Urgency.SAVE}
     async with group.turn(Urgency.BACKGROUND):
         waiting = [await queued(group, served, *each) for each in arrivals.items()]
@@ -45,7 +45,7 @@ async def test_turns_go_by_urgency_and_then_by_arrival():
 @pytest.mark.parametrize("moment", ["waiting", "granted", "holding"])
 @in_loop
 async def test_a_cancelled_turn_passes_on(moment):
-    group, served = Group("fast"), []
+    group, served = Group("sckpt-fast/pool"), []
     async with group.turn(Urgency.SAVE):
         first, second = await queued(group, served, "first"), await queued(group, served, "second")
         if moment == "waiting":
@@ -64,7 +64,7 @@ async def test_a_cancelled_turn_passes_on(moment):
 @in_loop
 async def test_only_background_work_waits_without_limit(monkeypatch):
     monkeypatch.setattr(lvm, "TURN_LIMIT", 0.01)
-    group, served = Group("fast"), []
+    group, served = Group("sckpt-fast/pool"), []
     async with group.turn(Urgency.SAVE):
         removal = await queued(group, served, "remove", Urgency.BACKGROUND)
         with pytest.raises(Unavailable, match="LVM has been busy with sckpt-fast"):
