@@ -68,6 +68,11 @@ class Holdings:
                 values = (each.pool, each.volume, msgspec.json.encode(each))
                 self._db.execute("REPLACE INTO pending VALUES (?, ?, ?)", values)
 
+    def advance(self, copy: Pending) -> None:
+        """Unless the records have come to name it, or have dropped it."""
+        query = "UPDATE pending SET body = ? WHERE pool = ? AND volume = ?"
+        self._db.execute(query, (msgspec.json.encode(copy), copy.pool, copy.volume))
+
     def pending(self) -> dict[str, Pending]:
         rows = self._db.execute("SELECT volume, body FROM pending")
         return {volume: msgspec.json.decode(body, type=Pending) for volume, body in rows}

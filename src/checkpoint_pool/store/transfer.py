@@ -117,6 +117,8 @@ class Transfer:
                 await channel.send(Resumption(arrival.base, arrival.offset))
                 encoded = await channel.receive_blob(4 * GIB)
                 await self._take_blocks(volumes, arrival, channel)
+                # The home may count on it from now on, so a late repeat of this call must not begin it anew.
+                self._holdings.advance(replace(arrival, base=None, offset=call.size))
                 if call.check == "none":
                     return
                 manifest = await asyncio.to_thread(Manifest.decode, encoded)
@@ -160,7 +162,7 @@ class Transfer:
                         offset = max([offset, *(start + length for start, length, _ in batch.extents[-1:])])
                     if batch is None or time.monotonic() - recorded > RECORDED_EVERY:
                         await tasks.in_thread(device.flush)
-                        self._holdings.expect(replace(arrival, offset=offset))
+                        self._holdings.advance(replace(arrival, offset=offset))
                         recorded = time.monotonic()
                     if batch is None:
                         return
