@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import secrets
 import time
 from contextlib import nullcontext, suppress
 
@@ -23,7 +24,7 @@ from checkpoint_pool.model.crew import News
 from checkpoint_pool.model.series import Checkpoint, Verdict
 from checkpoint_pool.model.units import DAY, show_time
 from checkpoint_pool.rpc.controller_calls import Stranded
-from checkpoint_pool.rpc.crew_calls import Leave, SaveAll, Stay
+from checkpoint_pool.rpc.crew_calls import Leave, SaveAll, Stay, Waits
 from checkpoint_pool.rpc.server import Routes
 from checkpoint_pool.rpc.store_calls import Attached, IsLive, Release
 from checkpoint_pool.rules import groups, jobs
@@ -58,6 +59,7 @@ class Attachment:
         self._attending: asyncio.Task[None] | None = None
         self._opening: asyncio.Task[None] | None = None
         self._detaching: asyncio.Task[None] | None = None
+        self._saving: set[str] = set()
         self._lost = False
         self._failed_at = float("-inf")
         self._news: News | None = None
@@ -93,8 +95,9 @@ class Attachment:
     async def save(self, label: str) -> Checkpoint:
         if self.record.leads:
             return await (await self.saver()).save(SaveAll(label))
+        self._saving.add(ticket := secrets.token_hex(8))
         try:
-            return await self._crew.ask_leader(SaveAll(label))
+            return await self._crew.ask_leader(SaveAll(label, self.record.node, ticket))
         except Unavailable as error:
             self._failed_at = time.monotonic()
             if str(error).startswith("no checkpoint"):
@@ -102,6 +105,11 @@ class Attachment:
             raise Unavailable(
                 f"no checkpoint is known to be made: {error}. The job can go on, and save again"
             ) from None
+        finally:
+            self._saving.remove(ticket)
+
+    async def waits(self, call: Waits) -> bool:
+        return call.ticket in self._saving
 
     async def stay(self, call: Stay) -> None:
         pass

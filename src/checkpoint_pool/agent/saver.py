@@ -16,7 +16,7 @@ from checkpoint_pool.model.crew import Sight
 from checkpoint_pool.model.series import Checkpoint
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.client import Peer, patiently, replies
-from checkpoint_pool.rpc.crew_calls import Conclude, Flush, Freeze, Look, Ripe, SaveAll, Tell, Thaw
+from checkpoint_pool.rpc.crew_calls import Conclude, Flush, Freeze, Look, Ripe, SaveAll, Tell, Thaw, Waits
 from checkpoint_pool.rpc.store_calls import Frozen, Snapshot
 from checkpoint_pool.rules import groups
 from checkpoint_pool.rules.writes import SETTLE
@@ -82,7 +82,9 @@ class Saver:
             if self._record.others:
                 await asyncio.sleep(arrived + GATHERING - time.monotonic())
             try:
-                checkpoint: Checkpoint | None = await patiently(STORE_PATIENCE)(self._take, "save", call.label, None)
+                checkpoint: Checkpoint | None = await patiently(STORE_PATIENCE)(
+                    self._take, "save", call.label, None, call
+                )
             except Unavailable as error:
                 self.failed_at = time.monotonic()
                 raise Unavailable(
@@ -214,7 +216,9 @@ class Saver:
         found = await replies({"own": own(), "ranks": self._crew.ask(self._ranks, Thaw())})
         return all(held for each in found.values() for held in each.values())
 
-    async def _take(self, reason: str, label: str, seen: Mapping[str, Sight] | None) -> Checkpoint | None:
+    async def _take(
+        self, reason: str, label: str, seen: Mapping[str, Sight] | None, save: SaveAll | None = None
+    ) -> Checkpoint | None:
         """With `seen`, gives up if the job has changed anything since."""
         if self.over:
             raise Refused("the job's volume is detached")
@@ -236,7 +240,10 @@ class Saver:
                 waited = time.monotonic() - (began if reason == "save" else frozen_at)
                 await store.send(Frozen(own.shape, waited + (own.writing if own.writing < 600 else 0)))
                 await store.receive(type(None), FREEZE_LIMIT)
-                await store.send(await self._thaw())
+                held = await self._thaw()
+                if save and save.node and not (await self._crew.ask([save.node], Waits(save.ticket)))[save.node]:
+                    raise Refused(f"the job on {save.node} has gone on without this save")
+                await store.send(held)
                 checkpoint = await store.receive(Checkpoint, 45)
         finally:
             await self._volume.conclude(Conclude(kept=checkpoint is not None))

@@ -65,6 +65,13 @@ class Conclude(Call[None], frozen=True):
     kept: bool
 
 
+class Waits(Call[bool], frozen=True):
+    """Gives whether the job still waits for that save. Once told that it has failed, the job writes on."""
+
+    limit: ClassVar[float | None] = 10
+    ticket: str
+
+
 class Stay(Call[None], frozen=True):
     """Answered while the node is still with the run."""
 
@@ -90,6 +97,9 @@ class Enter(Call[Share], frozen=True):
 class SaveAll(Call[Checkpoint], frozen=True):
     limit: ClassVar[float | None] = None
     label: str
+    node: str = ""
+    ticket: str = ""
+    """From any node but the leader."""
 
 
 class Ripe(Call[None], frozen=True):
