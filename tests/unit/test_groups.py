@@ -18,7 +18,7 @@ from checkpoint_pool.trees.request import decode_counts, encode_request
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
-DONE = Sight(dirty=True, ripe=True, quiet=10, awaited=True)
+DONE = Sight(dirty=True, ripe=True, quiet=10, awaited=groups.patience(True))
 
 
 @pytest.mark.parametrize(
@@ -28,10 +28,15 @@ DONE = Sight(dirty=True, ripe=True, quiet=10, awaited=True)
         ([DONE, Sight(obstacle="x is open", dirty=True)], "x is open on n2", False),
         ([DONE, DONE], None, True),
         ([DONE, Sight(dirty=True, quiet=1)], None, False),
-        ([DONE, Sight(awaited=True)], "n2 has not written its part", True),
+        ([DONE, Sight(awaited=groups.patience(True))], "n2 has not written its part", True),
         ([DONE, Sight()], None, True),
-        ([Sight(dirty=True, ripe=True, quiet=groups.STRAGGLING), Sight(awaited=True)], None, True),
-        ([Sight(awaited=True)] * 2, None, False),
+        ([Sight(dirty=True, ripe=True, quiet=groups.STRAGGLING), Sight(awaited=groups.patience(False))], None, True),
+        (
+            [Sight(dirty=True, ripe=True, quiet=86400), Sight(awaited=groups.patience(True))],
+            "n2 has not written its part",
+            True,
+        ),
+        ([Sight(awaited=groups.patience(True))] * 2, None, False),
     ],
 )
 def test_a_group_waits_for_every_node(sights, obstacle, ripe):

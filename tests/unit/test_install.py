@@ -318,7 +318,7 @@ class TestLiveHost:
         host.write("/run/checkpoint-pool/agent.lock", "")
         host.failing = {"show"}
         assert "slurmctld does not answer" in host.run("uninstall").stderr
-        assert "systemctl stop sckpt-agent.service sckpt-controller.service" in host.ran
+        assert "systemctl stop sckpt-agent.service sckpt-controller.service sckpt-nfs.service" in host.ran
         assert len(os.listdir(host / HOOKS)) == 4 and not (host / "/run/checkpoint-pool").exists()
         host.failing, host.shown = set(), f"Epilog[0] = {HOOKS}/epilog"
         host.run("uninstall")

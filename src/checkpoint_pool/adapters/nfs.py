@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import commands, disk, libc, mounts, tasks
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model import places
 
 PORT = 2049
@@ -59,6 +60,7 @@ class Server:
                 return
             # The job's other nodes are trusted like this one, and their agents look at the user's files.
             options = f"rw,sync,secure,no_subtree_check,no_root_squash,mountpoint,fsid={uuid}"
+            before = self._lines.get(directory, f"{directory}\n")
             self._lines[directory] = f"{directory} {' '.join(f'{each}({options})' for each in everyone)}\n"
             self._list()
             try:
@@ -66,7 +68,8 @@ class Server:
                     await commands.run("systemctl", "restart", _UNIT)
                 await commands.run("exportfs", "-i", "-o", options, *(f"{_bracketed(to)}:{directory}" for to in new))
             except BaseException:
-                self._lines[directory] = f"{directory} {' '.join(f'{each}({options})' for each in sorted(known))}\n"
+                self._lines[directory] = before
+                self._list()
                 raise
 
     async def unexport(self, directory: Path) -> None:
@@ -74,7 +77,7 @@ class Server:
             if directory not in self._lines:
                 return
             if clients := self.clients(directory):
-                with suppress(commands.CommandFailed):  # They are gone already.
+                with suppress(Failure):  # They are gone already.
                     await commands.run("exportfs", "-u", *(f"{_bracketed(each)}:{directory}" for each in clients))
             if directory in mounts.mounted_under(directory.parent):
                 # A client that died has files open, and these keep the file system busy.
@@ -82,7 +85,8 @@ class Server:
             del self._lines[directory]
             self._list()
             if not self._lines:
-                await commands.run("systemctl", "stop", "--no-block", _UNIT)
+                with suppress(Failure):  # It is not installed, or it never started.
+                    await commands.run("systemctl", "stop", _UNIT)
 
     async def drop_strays(self) -> None:
         """nfs-utils keeps its table on disk, so it outlives a power cut."""

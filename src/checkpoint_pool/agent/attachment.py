@@ -19,7 +19,6 @@ from checkpoint_pool.agent.saver import Saver
 from checkpoint_pool.agent.volume import Volume
 from checkpoint_pool.agent.watcher import UNWATCHED_STATE
 from checkpoint_pool.errors import Failure, Refused, Unavailable
-from checkpoint_pool.model.crew import News
 from checkpoint_pool.model.series import Checkpoint, Verdict
 from checkpoint_pool.model.units import DAY, show_time
 from checkpoint_pool.rpc.controller_calls import Stranded
@@ -34,6 +33,8 @@ KILL_GRACE = 8
 
 Slurm drains the node at 60 s, but it looks at ever longer intervals, and for the last time at 31 s.
 """
+GUEST_KILL_GRACE = 18
+"""The same where the leader answers, since its own store may be silent, or a task may just have much to send."""
 OUTAGE_LIMIT = 240
 """How long a job's last writes wait for a store that is out of reach. No task is held up by then."""
 LEAVE_PATIENCE = 15
@@ -58,9 +59,7 @@ class Attachment:
         self._attending: asyncio.Task[None] | None = None
         self._opening: asyncio.Task[None] | None = None
         self._detaching: asyncio.Task[None] | None = None
-        self._lost = False
-        self._failed_at = float("-inf")
-        self._news: News | None = None
+        self._failed_at, self._reached = float("-inf"), time.monotonic()
         self._addresses: set[str] | None = None
         self.released = asyncio.Event()
 
@@ -138,38 +137,48 @@ class Attachment:
     async def _guard(self) -> None:
         """Keeps the paths up, and fails the I/O of a run that is over, since nothing else can end it."""
         stuck: dict[str, float] = {}
-        reached, complaint = time.monotonic(), ""
+        complaint = ""
         for turn in itertools.count(1):
             await asyncio.sleep(TICK)
             try:
                 await self._part.mend(turn)
-                if self._part.is_reachable():
-                    stuck, reached = {}, time.monotonic()
+                stalled = self._part.is_stalled()
+                stuck = await self._stuck(stuck, stalled, turn)
+                longest = time.monotonic() - min(stuck.values(), default=time.monotonic())
+                # Once the tasks are gone, only guests can still be stuck, and the last writes may wait.
+                if longest > (KILL_GRACE if stalled else GUEST_KILL_GRACE) and (self.in_use or self._has_guests):
+                    self.give_up()
+                elif not stalled:
+                    self._reached = time.monotonic()
                     if turn % 10 == 0 and self.in_use:
                         await self._report_addresses()
                         if self.leader:
                             await self.leader.share()
-                    continue
-                claim = self.record.series.claim
-                waiting = await tasks.in_thread(processes.unkillable, claim.uid, claim.job)
-                if "job" in stuck or (turn % 3 == 0 and await self._is_being_killed()):
-                    waiting.add("job")
-                now = time.monotonic()
-                stuck = {each: stuck.get(each, now) for each in waiting}
-                # Once the tasks are gone, only guests can still be stuck, and the last writes may wait.
-                overdue = now - min(stuck.values(), default=now) > KILL_GRACE and (self.in_use or self._has_guests)
-                if overdue or await self._is_fenced():
+                elif await self._is_fenced():
                     self.give_up()
-                elif (
-                    self.in_use
-                    and not stuck
-                    and now - reached > self._host.config.pool(self.record.series.pool).lost_after
-                ):
-                    cause = f"{self.record.node} has had no path to {self._part.far_end} for {show_time(now - reached)}"
-                    await self._host.cluster.controller.ask(Stranded(claim, self.record.run.restarts, cause))
+                elif time.monotonic() - self._reached > self._host.config.pool(self.record.series.pool).lost_after:
+                    await self._end_outage()
             except (Failure, OSError) as error:
                 if str(error) != complaint:
                     log.warning("job %s: %s", self.record.series.claim.label, complaint := str(error))
+
+    async def _stuck(self, before: dict[str, float], stalled: bool, turn: int) -> dict[str, float]:
+        """Since when each of the job's threads, or the job as a whole, has been waiting to die."""
+        if not stalled and (self.record.export or not (before or turn % 2)):
+            return {}
+        claim = self.record.series.claim
+        waiting = await tasks.in_thread(processes.unkillable, claim.uid, claim.job)
+        if stalled and ("job" in before or (turn % 3 == 0 and await self._is_being_killed())):
+            waiting.add("job")
+        return {each: before.get(each, time.monotonic()) for each in waiting}
+
+    async def _end_outage(self) -> None:
+        record = self.record
+        if self.in_use:
+            cause = f"{record.node} has had no path to {self._part.far_end} for {show_time(time.monotonic() - self._reached)}"
+            await self._host.cluster.controller.ask(Stranded(record.series.claim, record.run.restarts, cause))
+        else:
+            self.give_up()
 
     @property
     def _has_guests(self) -> bool:
@@ -204,7 +213,7 @@ class Attachment:
 
     def give_up(self) -> asyncio.Task[None]:
         """Nothing of the run is worth waiting for."""
-        self._lost = True
+        self._part.lost = True
         return self.detach()
 
     async def abandon(self) -> None:
@@ -231,7 +240,7 @@ class Attachment:
             self.leader.closed = True
         # Afterwards the directory and the job's files may belong to a later run.
         if not record.released:
-            await self._part.let_go(self._lost)
+            await self._part.let_go()
             record.files.drop("environment")
             record.released = True
             record.write()
@@ -244,7 +253,7 @@ class Attachment:
     async def _release(self, verdict: Verdict) -> None:
         record = self.record
         with suppress(Refused):  # A later run has begun.
-            while time.time() - record.ended < REPORT_LIMIT:
+            while time.time() - record.ended < REPORT_LIMIT and record.series.home in self._host.cluster.stores:
                 with suppress(Unavailable):
                     return await self._home.ask(
                         Release(record.series.key, record.series.epoch, verdict, time.time() - record.ended)
@@ -258,7 +267,9 @@ class Attachment:
             while time.monotonic() - heard < LEAVE_PATIENCE and time.monotonic() - began < OUTAGE_LIMIT:
                 try:
                     [outcome] = (
-                        await self._crew.outcomes([self.record.run.node], Leave(self.record.node, verdict, self._news))
+                        await self._crew.outcomes(
+                            [self.record.run.node], Leave(self.record.node, verdict, self.record.news)
+                        )
                     ).values()
                     if not isinstance(outcome, Failure):
                         return
@@ -275,23 +286,26 @@ class Attachment:
         status, deadline = self.record.files.exit_status(), time.monotonic() + OUTAGE_LIMIT
         failed_at = max(self._failed_at, (saver.failed_at if saver else None) or self._failed_at)
         broke = not part.is_reachable() or time.monotonic() - failed_at < 60
-        others = await self.leader.last_words(lambda: self._lost or time.monotonic() > deadline) if self.leader else {}
+        others = (
+            await self.leader.last_words(lambda: self._part.lost or time.monotonic() > deadline) if self.leader else {}
+        )
+        broke |= any(each.io_failed for each in self.record.left.values())
         if saver:
             saver.over = True
         try:
             while not await self._flushed():
-                if self._lost or time.monotonic() > deadline or await self._is_fenced():
-                    self._lost = True
+                if self._part.lost or time.monotonic() > deadline or await self._is_fenced():
+                    self._part.lost = True
                     raise Failure(f"its last writes never reached {part.far_end}")
                 await asyncio.sleep(TICK)
-            verdict, self._news = await part.last_state(status)
+            verdict, self.record.news = await part.last_state(status)
         except Failure as failure:
-            return Verdict("passed-over", str(failure), io_failed=broke or self._lost)
+            return Verdict("passed-over", str(failure), io_failed=broke or self._part.lost)
         verdict = replace(verdict, io_failed=broke and status != 0)
         return groups.last_state(verdict, others, status == 0) if others else verdict
 
     async def _flushed(self) -> bool:
-        if self._lost or not self._part.is_reachable():
+        if self._part.lost or not self._part.is_reachable():
             return False
         async with self._saver.lock if self._saver else nullcontext():
             with suppress(Unavailable):

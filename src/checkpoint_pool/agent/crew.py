@@ -42,7 +42,7 @@ class Crew:
                 self._settled.clear()
             await asyncio.sleep(REDIAL)
 
-    async def outcomes(self, nodes: Sequence[str], call: Call[R]) -> dict[str, R | Failure]:
+    async def outcomes(self, nodes: Sequence[str], call: Call[R], limit: float | None = None) -> dict[str, R | Failure]:
         """Raises when it is the home that fails, and not a node."""
         if not nodes:
             return {}
@@ -50,21 +50,19 @@ class Crew:
             await asyncio.wait_for(self._settled.wait(), PATIENCE)
         if self._link is None:
             raise type(self._problem)(str(self._problem))
-        series = self._record.series
-        passing = PassOn(series.key, series.epoch, tuple(nodes), wire.request_line(call), call.limit)
+        series, limit = self._record.series, limit or call.limit
+        passing = PassOn(series.key, series.epoch, tuple(nodes), wire.request_line(call), limit)
         found: dict[str, R | Failure] = {}
-        for node, line in (
-            await self._link.ask(passing, self._home.name, call.limit and call.limit + PATIENCE)
-        ).items():
+        for node, line in (await self._link.ask(passing, self._home.name, limit and limit + PATIENCE)).items():
             try:
                 found[node] = wire.value_of(line, wire.reply_type(call), f"sckpt-agent on {node}")
             except Failure as failure:
                 found[node] = failure
         return found
 
-    async def ask(self, nodes: Sequence[str], call: Call[R]) -> dict[str, R]:
+    async def ask(self, nodes: Sequence[str], call: Call[R], limit: float | None = None) -> dict[str, R]:
         found = {}
-        for node, outcome in (await self.outcomes(nodes, call)).items():
+        for node, outcome in (await self.outcomes(nodes, call, limit)).items():
             if isinstance(outcome, Failure):
                 raise outcome
             found[node] = outcome

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from checkpoint_pool.adapters import mounts, network, nfs, plugin, tasks
+from checkpoint_pool.adapters import mounts, network, nfs, plugin, processes, tasks
 from checkpoint_pool.agent.crew import Crew
 from checkpoint_pool.agent.fabric import REACH_LIMIT, STAGE_LIMIT
 from checkpoint_pool.agent.host import Host
@@ -127,9 +127,12 @@ class Guest(Part):
             return UNWATCHED_STATE, None
         return Verdict("minor", idle=True), sight.news
 
-    async def let_go(self, lost: bool) -> None:
+    async def let_go(self) -> None:
         directory = self.record.directory
-        if lost or not self.is_reachable():
+        claim = self.record.series.claim
+        stuck = await tasks.in_thread(processes.unkillable, claim.uid, claim.job) if self.lost else set()
+        # Older kernels sever every mount from that server with this one, so it is the last resort.
+        if stuck or not self.is_reachable() or (self.lost and not await self._working_address()):
             await asyncio.wait([tasks.in_thread(nfs.sever, directory)], timeout=10)
         if self._witness:
             await asyncio.wait([tasks.in_thread(self._witness.stop)], timeout=10)

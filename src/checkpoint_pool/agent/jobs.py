@@ -71,7 +71,7 @@ class Jobs:
         async with self._locks(claim.job):
             try:
                 pool = hook.options.get("pool", "").strip()
-                await self._attach(await patiently(15)(self._collect, pool, claim.identity))
+                await self._attach(await patiently(15)(self._collect, pool, hook))
             except (Failure, OSError) as error:
                 cause = printable(str(error))
                 log.warning("job %s: %s", claim.label, cause)
@@ -90,11 +90,12 @@ class Jobs:
         )
         return any(each.record.mounted and each.in_use for each in same)
 
-    async def _collect(self, pool: str, identity: str) -> Grant:
+    async def _collect(self, pool: str, hook: HookEnvironment) -> Grant:
         """From whichever store is the series' home. One that is silent does not hold that up."""
         node = self._host.name
         asking = [
-            asyncio.ensure_future(each.ask(Collect(identity, node))) for each in self._cluster.stores_of(pool).values()
+            asyncio.ensure_future(each.ask(Collect(hook.claim.identity, node, hook.restarts)))
+            for each in self._cluster.stores_of(pool).values()
         ]
         problem: Failure = Refused(f"pool {pool} has no volume for this job on {node}")
         try:

@@ -18,6 +18,8 @@ from checkpoint_pool.model.series import Verdict
 class Part(ABC):
     def __init__(self, record: Record, host: Host, crew: Crew) -> None:
         self.record, self._host, self._crew = record, host, crew
+        self.lost = False
+        """Nothing of the run is worth waiting for."""
         self._root: int | None = None
         self._flushing: asyncio.Future[None] | None = None
 
@@ -52,7 +54,11 @@ class Part(ABC):
         """Once it is flushed."""
 
     @abstractmethod
-    async def let_go(self, lost: bool) -> None: ...
+    async def let_go(self) -> None: ...
+
+    def is_stalled(self) -> bool:
+        """Some of what the job can read or write is out of reach."""
+        return not self.is_reachable()
 
     def is_disconnected(self) -> bool:
         """For good, so that there is nothing to wait for."""
@@ -73,6 +79,6 @@ class Part(ABC):
 
     async def _while_reachable(self, work: asyncio.Future[None]) -> None:
         while not (await asyncio.wait([work], timeout=1))[0]:
-            if not self.is_reachable():
+            if self.lost or not self.is_reachable():
                 raise Unavailable(f"no fabric path to {self.far_end} works")
         work.result()

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from checkpoint_pool.adapters import disk
 from checkpoint_pool.model import format_1, places
+from checkpoint_pool.model.crew import News
 from checkpoint_pool.model.probe import Export
 from checkpoint_pool.model.series import Run, Series, Shape, Verdict
 
@@ -28,6 +29,8 @@ class Record(Struct, kw_only=True):
     released: bool = False
     """The volume is gone from this node, and only the report to the store is left to do."""
     ended: float = 0
+    news: News | None = None
+    """What goes to the leader with the verdict."""
     left: dict[str, Verdict] = {}
     """On the leader, what the other nodes have reported."""
     server: dict[str, str] = {}

@@ -23,6 +23,8 @@ from checkpoint_pool.rules.writes import SETTLE
 
 STORE_PATIENCE = 12
 GATHERING = 0.25
+GLANCE_LIMIT = 3
+"""A guest may be waiting for the very volume that is frozen until it answers."""
 TOGETHER = 10
 """On several nodes, a save within this many seconds of another shares its checkpoint if nothing was written since."""
 
@@ -201,7 +203,7 @@ class Saver:
     async def _freeze(self, look: bool) -> dict[str, Sight]:
         async def own() -> dict[str, Sight]:
             await self._volume.hold()
-            guests = await self._hear(await self._crew.ask(self._guests if look else (), Look()))
+            guests = await self._hear(await self._crew.ask(self._guests if look else (), Look(), GLANCE_LIMIT))
             return {self._record.node: await self._volume.cut(look)} | guests
 
         found = await replies({"own": own(), "ranks": self._crew.ask(self._ranks, Freeze(look))})

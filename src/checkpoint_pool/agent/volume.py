@@ -26,7 +26,7 @@ from checkpoint_pool.model.probe import Export
 from checkpoint_pool.model.series import Shape, Verdict
 from checkpoint_pool.rpc.crew_calls import Conclude, Flush, Freeze, Look, Ripe, Thaw
 from checkpoint_pool.rpc.store_calls import Note
-from checkpoint_pool.rules import placement
+from checkpoint_pool.rules import groups, placement
 from checkpoint_pool.rules.applications import Knowledge
 from checkpoint_pool.rules.writes import SETTLE, Writes
 
@@ -51,10 +51,9 @@ class Volume(Part):
         self.stirred = asyncio.Event()
         self.asked_at: float | None = None
         """When the job was last sent its signal, if that is still unanswered."""
-        self._awaited = record.ranked
         self._freezing = AsyncExitStack()
         self._freezer: Freezer | None = None
-        self._taken: tuple[Shape, float, bool, Callable[[], None]] | None = None
+        self._taken: tuple[Shape, float, Callable[[], None]] | None = None
 
     @property
     def far_end(self) -> str:
@@ -65,7 +64,10 @@ class Volume(Part):
         return self.watcher is not None
 
     def is_reachable(self) -> bool:
-        return nvme.is_reachable(*(each.name for each in self._mounts.values()))
+        return nvme.is_reachable(self._export.name)
+
+    def is_stalled(self) -> bool:
+        return not nvme.is_reachable(*(each.name for each in self._mounts.values()))
 
     def is_disconnected(self) -> bool:
         return not nvme.connections(self._export.name)
@@ -158,7 +160,9 @@ class Volume(Part):
     async def _look(self, asked_at: float | None) -> Sight:
         if self.watcher is None:
             return Sight(obstacle="its writes are not watched")
-        return replace(await tasks.in_thread(self.watcher.look, asked_at), awaited=self._awaited)
+        has_written = bool(self.record.shape or self._export.sample)
+        awaited = groups.patience(has_written) if self.record.ranked and self.record.others else 0
+        return replace(await tasks.in_thread(self.watcher.look, asked_at), awaited=awaited)
 
     async def flush(self, call: Flush) -> int:
         if call.saving:
@@ -186,7 +190,7 @@ class Volume(Part):
             return sight
         since = time.time()
         shape, writing, undo = await tasks.in_thread(self.watcher.taken) if self.watcher else ({}, 0.0, lambda: None)
-        self._taken = (shape, since, bool(shape), undo)
+        self._taken = (shape, since, undo)
         return replace(sight, shape=shape, writing=writing, written=mounts.written(self._root))
 
     async def freeze(self, call: Freeze) -> Sight:
@@ -209,16 +213,11 @@ class Volume(Part):
         taken, self._taken, self._freezer = self._taken, None, None
         freezing, self._freezing = self._freezing, AsyncExitStack()
         if taken and call.kept:
-            shape, self.record.since, wrote, _ = taken
-            self.record.shape, self._awaited, self.asked_at = (
-                shape or self.record.shape,
-                wrote and self.record.ranked,
-                None,
-            )
+            self.record.shape, self.record.since, self.asked_at = taken[0] or self.record.shape, taken[1], None
             self.record.write()
         await freezing.aclose()
         if taken and not call.kept:
-            await asyncio.wait([tasks.in_thread(taken[3])], timeout=2)
+            await asyncio.wait([tasks.in_thread(taken[2])], timeout=2)
 
     # When it is over
 
@@ -228,9 +227,9 @@ class Volume(Part):
             return UNWATCHED_STATE, None
         return await tasks.in_thread(self.watcher.last_state, status, self.asked_at), None
 
-    async def let_go(self, lost: bool) -> None:
+    async def let_go(self) -> None:
         fabric = self._host.fabric
-        if lost or not self.is_reachable():
+        if self.lost or not self.is_reachable():
             await asyncio.gather(*(fabric.disconnect(each.name) for each in self._mounts.values()))
             if self._root is not None:
                 await asyncio.wait([tasks.in_thread(mounts.shut_down, self._root)], timeout=10)

@@ -124,9 +124,9 @@ class Watcher:
             known = self._serials.get(node, 0)
             for each in (each for each in news.casualties if each.serial > known):
                 self._serials[node] = each.serial
-                file = self._files.by_path(each.path)
+                file = self._files.by_path(each.path) if each.path else self.writes.latest()
                 # Unless another writer has been at it since.
-                if file and file.ctime < time.time() - each.ago + 1:
+                if file and (file.ctime < time.time() - each.ago + 1 or not each.path):
                     self.writes.bereaved(Death(file, [(file, each.why)] if each.why else []))
 
     def note_open_files(self) -> None:

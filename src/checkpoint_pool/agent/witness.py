@@ -3,6 +3,7 @@
 import logging
 import os
 import select
+import signal
 import threading
 import time
 from collections import deque
@@ -19,6 +20,8 @@ from checkpoint_pool.rules.blame import Blame, Death
 RETOLD = 30
 """The leader hears that a file is appended to at most once in this many seconds."""
 MOST_REMEMBERED = 1000
+
+_ANY = File(b"", "", 0, 0)
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,8 @@ class Witness:
         self._casualties: deque[tuple[bytes, str, float, int]] = deque(maxlen=64)
         self._opens: deque[float] = deque(maxlen=OPENINGS_PER_SECOND)
         self._resumes_at: float | None = None
+        self._blind = False
+        """Some writer may have opened a file unseen, and not have been found since."""
         self.has_news = False
         self.active_at = time.monotonic()
         with ExitStack() as stack:
@@ -74,6 +79,7 @@ class Witness:
                     obstacle = "a file is still open for writing"
             self._read_closes()
             self._read_deaths()
+            self._blind = bool(self._resumes_at or obstacle)
             now, opened, self._opened, self.has_news = time.monotonic(), self._opened, {}, False
             casualties = [Casualty(path, why, now - at, serial) for path, why, at, serial in self._casualties]
             return Sight(obstacle=obstacle, news=News(open_files, list(opened.items()), casualties))
@@ -99,7 +105,7 @@ class Witness:
             while True:
                 if self._resumes_at and time.monotonic() >= self._resumes_at:
                     self._openings.mark(self._root, fanotify.OPEN_PERM)
-                    self._resumes_at = None
+                    self._resumes_at, self.active_at = None, time.monotonic()
                 for descriptor, _ in poll.poll(500 if self._resumes_at else None):
                     if descriptor == self._stop:
                         return
@@ -124,9 +130,12 @@ class Witness:
         self._opens.append(now)
         if len(self._opens) == OPENINGS_PER_SECOND and now - self._opens[0] < 1 and not self._resumes_at:
             self._openings.mark(self._root, fanotify.OPEN_PERM, wanted=False)
-            self._resumes_at = now + UNWATCHED
+            self._resumes_at, self._blind = now + UNWATCHED, True
         flags = processes.open_flags(opening.thread)
-        if flags is None or not flags & os.O_ACCMODE or not (path := self._path(opening.descriptor)):
+        if flags is not None and not flags & os.O_ACCMODE:
+            return
+        if flags is None or not (path := self._path(opening.descriptor)):
+            self._blind = True
             return
         if flags & os.O_APPEND and not flags & os.O_TRUNC:
             if now - self._appended.get(path, -RETOLD) >= RETOLD:
@@ -149,7 +158,10 @@ class Witness:
     def _read_deaths(self) -> None:
         for pid, status in dict(self._deaths.read()).items():
             self._read_closes()
-            self._mourn(self._blame.died(time.monotonic(), pid, status))
+            death = self._blame.died(time.monotonic(), pid, status)
+            if self._blind and os.WIFSIGNALED(status) and os.WTERMSIG(status) != signal.SIGPIPE:
+                self._mourn(Death(_ANY, [(_ANY, "may have been cut short: a process was killed while it was written")]))
+            self._mourn(death)
 
     def _mourn(self, death: Death | None) -> None:
         for file, why in (death.suspects or [(death.last, "")]) if death else ():

@@ -11,6 +11,7 @@ class Casualty(Struct, frozen=True):
     """A file whose writer died."""
 
     path: bytes
+    """Empty for whichever was written last."""
     why: str
     """Empty if the file itself is not in doubt."""
     ago: float
@@ -37,8 +38,8 @@ class Sight(Struct, frozen=True, kw_only=True):
     ripe: bool = False
     quiet: float = 1e9
     """The seconds since that last happened."""
-    awaited: bool = False
-    """It has a volume of its own, and wrote its part of the last checkpoint."""
+    awaited: float = 0
+    """For how many seconds the others' finished writes wait for this node to begin its own."""
     written: int = 0
     """Rises with every write that reaches the device."""
     shape: Shape = {}

@@ -35,7 +35,7 @@ class Peer:
         self._hosts, self._port, self._key = list(hosts), port, key
 
     async def _dial(self) -> Channel:
-        problem = ""
+        problem = "it serves no pool in this host's configuration"
         for host in list(self._hosts):
             try:
                 async with asyncio.timeout(DIAL_LIMIT):
@@ -123,14 +123,13 @@ class Cluster:
         }
 
     def store(self, name: str) -> Peer:
-        if name not in self.stores:
-            raise Unavailable(f"{name} serves no pool in this host's configuration")
-        return self.stores[name]
+        """Records may name one that has left the configuration."""
+        return self.stores.get(name) or Peer(name, [], 0, self._key)
 
     def stores_of(self, pool: str) -> dict[str, Peer]:
         return {name: self.stores[name] for name in self._config.pool(pool).stores}
 
     def over_fabrics(self, name: str) -> Peer:
         """For bulk data. The management network is the last resort."""
-        store = self._config.stores[self.store(name).name]
+        store = self._config.stores[name]
         return Peer(name, [*store.fabrics.values(), store.host or name], store.port, self._key)

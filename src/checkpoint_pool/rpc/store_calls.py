@@ -167,6 +167,8 @@ class Collect(Call[Grant | None], frozen=True):
 
     identity: str
     node: str
+    restarts: int
+    """A home that was taken over from may still hold an earlier run to be live."""
 
 
 class Attached(OfRun[None], frozen=True):

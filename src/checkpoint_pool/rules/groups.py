@@ -8,7 +8,13 @@ from checkpoint_pool.model.crew import Sight
 from checkpoint_pool.model.series import Verdict
 
 STRAGGLING = 30
-"""How long the others' finished writes wait for a node that has not begun its own."""
+"""How long a rank that has never written anything is waited for."""
+FOR_EVER = 1e12
+
+
+def patience(has_written: bool) -> float:
+    """Without its part, a checkpoint would hold one step of this rank beside a later one of the others."""
+    return FOR_EVER if has_written else STRAGGLING
 
 
 def obstacle(sights: Mapping[str, Sight]) -> str | None:
@@ -16,9 +22,9 @@ def obstacle(sights: Mapping[str, Sight]) -> str | None:
         if sight.obstacle:
             return f"{sight.obstacle} on {node}" if len(sights) > 1 else sight.obstacle
     quiet = min(sight.quiet for sight in sights.values())
-    if any(sight.dirty for sight in sights.values()) and quiet < STRAGGLING:
+    if any(sight.dirty for sight in sights.values()):
         for node, sight in sights.items():
-            if sight.awaited and not sight.dirty:
+            if quiet < sight.awaited and not sight.dirty:
                 return f"{node} has not written its part"
     return None
 

@@ -43,6 +43,8 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
     """A stray as its series' home records it. It cannot overrule a run that has begun since."""
     for each in checkpoints:
         same = (each.epoch, int(each.time), each.reason) == (stray.epoch, int(stray.time), stray.reason)
+        # Rebuilt records know only their own ranks' names. Two saves in one second differ in all of them.
+        same &= not any(ours and theirs for ours, theirs in zip(each.volumes, stray.volumes, strict=False))
         if len(each.volumes) == len(stray.volumes) and (same or (set(each.volumes) & set(stray.volumes)) - {""}):
             return replace(
                 each,

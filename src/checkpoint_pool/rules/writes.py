@@ -250,9 +250,11 @@ class Writes:
     def troubled(self) -> bool:
         return bool(self._suspects)
 
+    def latest(self) -> File | None:
+        return max(self._burst, key=lambda file: file.ctime, default=None)
+
     def busiest(self) -> str:
-        """The file that changed last."""
-        return printable(max(self._burst, key=lambda file: file.ctime).path) if self._burst else ""
+        return printable(file.path) if (file := self.latest()) else ""
 
     # Keeping track.
 

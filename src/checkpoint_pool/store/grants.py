@@ -23,7 +23,13 @@ class Grants:
     async def collect(self, call: Collect) -> Grant | None:
         series = self._catalogue.of_job(call.identity)
         run = series.run if series and series.home == self._state.name else None
-        if series is None or run is None or run.state != "live" or call.node not in run.nodes:
+        if (
+            series is None
+            or run is None
+            or run.state != "live"
+            or call.node not in run.nodes
+            or run.restarts < call.restarts
+        ):
             return None
         checkpoints, rank = self._catalogue.checkpoints(series.key), run.nodes.index(call.node)
         restored = next((each for each in checkpoints if each.number == run.restored), None)
