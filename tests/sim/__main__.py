@@ -9,6 +9,8 @@ import traceback
 
 from sim import wiring
 
+MOST_FAILURES = 20
+
 _wall = time.monotonic
 
 
@@ -55,7 +57,7 @@ def main():
     began, failures = _wall(), {}
     for seed in options.seed or range(options.first, options.first + options.count):
         failures[seed] = _in_a_process(seed, options.faults, len(options.seed or ()) == 1)
-        if _wall() - began > options.seconds:
+        if _wall() - began > options.seconds or sum(failures.values()) >= MOST_FAILURES:
             break
     print(
         f"{len(failures)} histories up to seed {seed}, {sum(failures.values())} failed, in {_wall() - began:.0f} s "

@@ -163,5 +163,17 @@ async def drain(config):
 
 KINDS = {
     each.__name__: each
-    for each in (crash, power_cut, reboot, partition, bad_calls, bad_hooks, bad_slurm, lost_catalogue, replacement, rot, drain)
+    for each in (
+        crash,
+        power_cut,
+        reboot,
+        partition,
+        bad_calls,
+        bad_hooks,
+        bad_slurm,
+        lost_catalogue,
+        replacement,
+        rot,
+        drain,
+    )
 }

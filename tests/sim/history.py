@@ -16,7 +16,7 @@ from sim.clock import background, dice, later, loop, running
 from sim.hosts import Host, Killed, hosts, log
 from sim.workload import facts
 
-TROUBLE = 100
+TROUBLE = 80
 PATIENCE = 900
 NODES = 3
 
@@ -67,13 +67,14 @@ async def _live(kinds):
         host.power_on()
     network.keep_alive()
     background(scheduler.schedule())
-    for start in (4, *(dice.uniform(4, TROUBLE) for _ in range(dice.randint(1, 3)))):
+    for start in (4, *(dice.triangular(4, TROUBLE, 4) for _ in range(dice.randint(1, 3)))):
         later(start, workload.submit, list(config.pools), NODES)
     for _ in range(dice.randint(0, 6)):
         later(dice.uniform(10, TROUBLE + 30), users.act)
     # A few kinds at a time find more than all at once, which mostly keep the jobs from running.
-    chosen = dice.sample(kinds, min(len(kinds), dice.randint(1, 4)))
-    planned = [faults.KINDS[dice.choice(chosen)] for _ in range(dice.randint(1, 7) if chosen else 0)]
+    often = [each for each in kinds if each in ("crash", "power_cut", "partition")]
+    chosen = dice.sample(kinds, min(len(kinds), dice.randint(1, 3))) + dice.sample(often, min(len(often), 1))
+    planned = [faults.KINDS[dice.choice(chosen)] for _ in range(dice.randint(2, 7) if chosen else 0)]
     log.info("%d stores, pools %s, faults %s", len(config.stores), [*config.pools], [f.__name__ for f in planned])
     await asyncio.gather(asyncio.sleep(TROUBLE + 30), *(_after(dice.uniform(5, TROUBLE), f, config) for f in planned))
     log.info("every fault has healed")

@@ -16,6 +16,9 @@ class Server:
             if clients:
                 here().shares.setdefault(directory, set()).update(clients)
 
+    async def drop_strays(self):
+        pass
+
     async def unexport(self, directory):
         with effect("mount"):
             here().shares.pop(directory, None)

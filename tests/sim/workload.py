@@ -43,7 +43,7 @@ def submit(pools, most_nodes):
 class Script:
     def __init__(self, line, source):
         self._line, self._source = line, source
-        self._left, self._pace = dice.randint(2, 9), dice.choice([1, 6, 12])
+        self._left, self._pace = dice.randint(3, 9), dice.choice([1, 6, 12, 16])
 
     async def __call__(self, job, nodes):
         folder = str(places.JOBS / job.label)
