@@ -6,11 +6,13 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo $(KEPT))
 # As root, these would leave caches in the checkout that its owner cannot remove.
 LAB_PYTEST := $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durations=10 -v
 IN_LAB := $(AS_ROOT) $(LAB_PYTEST)
+FIRST := 0
+HISTORIES := 10000
 RELEASES := 12 testing 13
 ON_EVERY_RELEASE := tests/lab/test_main_story.py::test_a_job_resumes_on_the_spare_partition_after_a_power_cut \
 	tests/lab/test_releases.py tests/lab/test_slurm_contract.py
 
-.PHONY: demo test check test-unit test-lab test-matrix test-apps bench system clean
+.PHONY: demo test check test-unit test-lab test-matrix test-apps campaign-sim bench system clean
 
 demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
@@ -41,6 +43,10 @@ test-matrix: $(BIN)/sckpt
 
 test-apps: $(BIN)/sckpt
 	$(AS_ROOT) env SCKPT_LAB_DEBIAN=13 $(LAB_PYTEST) tests/apps
+
+# `make campaign-sim FIRST=4200` goes on from that seed.
+campaign-sim: $(BIN)/sckpt
+	PYTHONPATH=tests $(BIN)/python -m sim --first $(FIRST) --count $(HISTORIES)
 
 bench: $(BIN)/sckpt
 	$(AS_ROOT) env PYTHONPATH=tests/lab $(BIN)/python -B tests/bench/run.py

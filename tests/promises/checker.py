@@ -32,6 +32,15 @@ def _was_cut_off(facts, save, until):
     return not save.copied and any(save.time - 1 <= each <= until for each in facts.losses)
 
 
+def _removed(facts, line):
+    return [number for number, each in facts.states.items() if each.line == line and each.removed]
+
+
+def _made_way(facts, save):
+    """Retention may have removed it for newer ones, which their owner then removed."""
+    return sum(each > save.state for each in _removed(facts, save.line)) >= save.keep
+
+
 def _resumes(facts):
     for index, start in enumerate(facts.starts):
         what = f"{start.line} at {start.time:.1f}"
@@ -40,7 +49,7 @@ def _resumes(facts):
         saves = [each for each in saves if not each.forfeited]
         earlier = [each for each in facts.starts[:index] if each.line == start.line]
         if not start.files:
-            if saves or start.source:
+            if any(not _made_way(facts, each) for each in saves) or (start.source and not _removed(facts, start.line)):
                 yield f"empty: {what} started with nothing"
             continue
         if state is None:
@@ -95,6 +104,13 @@ def _contents(facts, checkpoint):
         yield files
 
 
+def checkpoints(facts):
+    """Each that is not deleted, with its series and the state that it holds."""
+    for dossier in _homes(facts):
+        for each in (each for each in dossier.checkpoints if not each.deleted):
+            yield dossier.series, each, state_of(facts, next(_contents(facts, each)))
+
+
 def _losses(facts):
     homes = {each.series.key: each for each in _homes(facts)}
     for save in (each for each in facts.saves if not each.forfeited):
@@ -105,7 +121,7 @@ def _losses(facts):
         newer = [each for each in dossier.checkpoints if each.number > save.number] if dossier else []
         forfeits = sum(each.forfeited and each.line == save.line for each in facts.states.values())
         kept = sum(each.state == "good" and not each.deleted for each in newer) + forfeits
-        if not dossier or save.pinned or kept < dossier.series.options.keep.last:
+        if not dossier or save.pinned or kept < save.keep:
             yield f"lost: {save.line}@{save.number}, state {save.state}" + ", which is pinned" * save.pinned
 
 
@@ -125,6 +141,9 @@ def _records(facts):
         if series.state == "active":
             yield f"active: {series.title} ({series.key}) has not ended"
         for each in (each for each in dossier.checkpoints if not each.deleted):
+            fetched = facts.fetched.get((series.key, each.number))
+            if fetched is not None and fetched not in _contents(facts, each):
+                yield f"unfetchable: {each.ref(series)} gave {fetched}"
             if each.state == "checking":
                 yield f"unchecked: {each.ref(series)}"
             if each.state == "good" and not all(state_of(facts, files) for files in _contents(facts, each)):
@@ -134,9 +153,9 @@ def _records(facts):
 
 
 def _leaks(facts):
-    checkpoints = [each for dossier in _homes(facts) for each in dossier.checkpoints]
+    named = [each for dossier in _homes(facts) for each in dossier.checkpoints]
     for name, store in facts.stores.items():
-        for volume in sorted(store.volumes.keys() - {volume for each in checkpoints for volume in each.held_by(name)}):
+        for volume in sorted(store.volumes.keys() - {volume for each in named for volume in each.held_by(name)}):
             yield f"volume: {name} has {volume}, which no checkpoint names"
     for place, things in facts.leftovers.items():
         if things:

@@ -20,6 +20,7 @@ class Save:
     time: float
     run: int
     """The index of its `Start`."""
+    keep: int
     copied: bool = False
     pinned: bool = False
     forfeited: bool = False
@@ -44,6 +45,8 @@ class State:
     parent: int | None
     names: frozenset[str]
     forfeited: bool = False
+    removed: bool = False
+    """It is forfeited by its owner's wish."""
 
 
 @dataclass
@@ -68,4 +71,6 @@ class Facts:
     """By host and kind, what only running jobs and unfinished work may have: exports, mounts, pending rows."""
     jobs: dict[str, str] = field(default_factory=dict)
     """Those that have not finished, with their state and the cause of any hold."""
+    fetched: dict[tuple[str, int], dict[str, str] | str] = field(default_factory=dict)
+    """By series and number, the files that `get` gave, or its error."""
     tracebacks: list[str] = field(default_factory=list)

@@ -9,8 +9,6 @@ import traceback
 
 from sim import wiring
 
-MOST_FAILURES = 20
-
 _wall = time.monotonic
 
 
@@ -44,7 +42,7 @@ def main():
     if os.environ.get("PYTHONHASHSEED") != "0":
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     wiring.install()
-    from sim import faults, history  # noqa: F401 - imported once for all histories
+    from sim import faults, history, sabotage  # noqa: F401 - imported once for all histories
 
     parser = argparse.ArgumentParser(prog="sim", description=__doc__)
     parser.add_argument("--seed", type=int, nargs="+", help="replay these, with the logs if it is one")
@@ -52,12 +50,16 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no history after this long")
     parser.add_argument("--faults", nargs="*", choices=list(faults.KINDS), default=list(faults.KINDS))
+    parser.add_argument("--failures", type=int, default=20, help="stop after so many")
+    parser.add_argument("--sabotage", choices=list(sabotage.KINDS), help="break the product, to test the checker")
     options = parser.parse_args()
+    if options.sabotage:
+        sabotage.KINDS[options.sabotage]()
     gc.disable()
     began, failures = _wall(), {}
     for seed in options.seed or range(options.first, options.first + options.count):
         failures[seed] = _in_a_process(seed, options.faults, len(options.seed or ()) == 1)
-        if _wall() - began > options.seconds or sum(failures.values()) >= MOST_FAILURES:
+        if _wall() - began > options.seconds or sum(failures.values()) >= options.failures:
             break
     print(
         f"{len(failures)} histories up to seed {seed}, {sum(failures.values())} failed, in {_wall() - began:.0f} s "

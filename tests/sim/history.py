@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import traceback
+from contextlib import suppress
 from functools import partial
 
 from promises import checker
@@ -13,12 +14,16 @@ from checkpoint_pool.controller import service as controller
 from checkpoint_pool.store import service as store
 from sim import faults, network, observer, scheduler, slurm, users, workload
 from sim.clock import background, dice, later, loop, running
-from sim.hosts import Host, Killed, hosts, log
+from sim.hosts import Host, Killed, Process, hosts, log
 from sim.workload import facts
 
 TROUBLE = 80
-PATIENCE = 900
+PATIENCE = 700
 NODES = 3
+CUES = ("takes over", "is now kept", "starts on", "is fenced", "is saved as", "rebuilt", "boots", "mended", "is done")
+"""Half of the faults wait for such a line in a log, since the moments that follow it are short and delicate."""
+
+_cued = []
 
 
 class Journal(logging.Handler):
@@ -30,6 +35,9 @@ class Journal(logging.Handler):
         process, error = running.get(), record.exc_info and record.exc_info[1]
         if (process and not process.alive and record.name != "sim") or isinstance(error, Killed):
             return
+        for cue, heard in _cued:
+            if cue in record.getMessage():
+                later(0, heard.set)
         if error:
             frame = traceback.extract_tb(error.__traceback__)[-1:]
             facts.tracebacks.append(f"{error!r} in {frame[0].name if frame else record.getMessage()}")
@@ -58,6 +66,11 @@ def _build():
 
 async def _after(seconds, fault, config):
     await asyncio.sleep(seconds)
+    if dice.random() < 0.5:
+        _cued.append((dice.choice(CUES), heard := asyncio.Event()))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(heard.wait(), 45)
+        await asyncio.sleep(dice.choice([0, 0.2, 2]) * dice.random())
     await fault(config)
 
 
@@ -69,21 +82,26 @@ async def _live(kinds):
     background(scheduler.schedule())
     for start in (4, *(dice.triangular(4, TROUBLE, 4) for _ in range(dice.randint(1, 3)))):
         later(start, workload.submit, list(config.pools), NODES)
-    for _ in range(dice.randint(0, 6)):
+    for _ in range(dice.randint(0, 8)):
         later(dice.uniform(10, TROUBLE + 30), users.act)
     # A few kinds at a time find more than all at once, which mostly keep the jobs from running.
     often = [each for each in kinds if each in ("crash", "power_cut", "partition")]
     chosen = dice.sample(kinds, min(len(kinds), dice.randint(1, 3))) + dice.sample(often, min(len(often), 1))
     planned = [faults.KINDS[dice.choice(chosen)] for _ in range(dice.randint(2, 7) if chosen else 0)]
     log.info("%d stores, pools %s, faults %s", len(config.stores), [*config.pools], [f.__name__ for f in planned])
-    await asyncio.gather(asyncio.sleep(TROUBLE + 30), *(_after(dice.uniform(5, TROUBLE), f, config) for f in planned))
+    await asyncio.gather(
+        asyncio.sleep(TROUBLE + 30), *(_after(dice.triangular(4, TROUBLE, 4), f, config) for f in planned)
+    )
     log.info("every fault has healed")
     deadline, calm = loop.now + PATIENCE, 0
     while calm < 2 and loop.now < deadline and not checker.of_history(facts):
         await asyncio.sleep(8)
         serving = all(host.listeners for host in hosts.values())
         calm = calm + 1 if serving and not checker.broken(observer.look()) else 0
-    return checker.of_history(facts) or checker.broken(observer.look())
+    if calm < 2:
+        return checker.of_history(facts) or checker.broken(observer.look())
+    await Process(hosts["login"], "user", slurm.UID).run(users.get_everything())
+    return checker.broken(facts)
 
 
 def run(seed, kinds, write):

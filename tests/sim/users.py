@@ -1,12 +1,20 @@
 """What owners do meanwhile."""
 
+import asyncio
+
+from promises import checker
+
 from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.manifest import Manifest
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.rpc.user_calls import Pin, Remove, Verify
+from checkpoint_pool.model.reports import CheckpointReport
+from checkpoint_pool.rpc import wire
+from checkpoint_pool.rpc.user_calls import Fetch, Pin, Remove, Verify
+from checkpoint_pool.trees.request import encode_request
 from sim import calls, slurm
 from sim.clock import dice
 from sim.hosts import Process, hosts, log
-from sim.workload import facts
+from sim.workload import facts, names
 
 
 async def _try(call):
@@ -23,15 +31,61 @@ async def pin(save):
         save.pinned = report.state == "good"
 
 
+def _give_up(states):
+    for number in states:
+        facts.states[number].forfeited = facts.states[number].removed = True
+    for save in facts.saves:
+        save.forfeited |= save.state in states
+
+
+async def remove_all(save):
+    while any(job.script.line == save.line and not job.listed().finished for job in slurm.queue.values()):  # noqa: ASYNC110
+        await asyncio.sleep(3)
+    if any(each.pinned for each in facts.saves if each.line == save.line):
+        return
+    # The call may arrive late, and must not meet another job's checkpoints.
+    names[:] = [f"{name}x" if name == save.line else name for name in names]
+    _give_up([number for number, state in facts.states.items() if state.line == save.line])
+    await _try(Remove(Ref(save.line), now=dice.random() < 0.7))
+
+
 async def remove(save):
     if any(each.pinned for each in facts.saves if (each.line, each.number) == (save.line, save.number)):
         return
-    save.forfeited = facts.states[save.state].forfeited = True
+    _give_up([save.state])
     await _try(Remove(Ref(save.line, save.number), now=dice.random() < 0.5))
 
 
 async def verify(save):
     await _try(Verify(Ref(save.line, save.number)))
+
+
+async def _get(ref):
+    with calls.connected(hosts["login"]) as channel:
+        await channel.write(wire.request_line(Fetch(ref)))
+        await channel.receive(CheckpointReport, 60)
+        await channel.receive(str)
+        files = list(Manifest.decode(await channel.receive_blob(1 << 20)).distinct_files())
+        await channel.send_blob(encode_request([0] * len(files)))
+        await channel.receive(type(None))
+        data, found = b"", {}
+        while len(data) < sum(each.size for each in files if each.digests) and (more := await channel.read()):
+            data += more
+    for each in (each for each in files if each.digests):
+        found[each.path.decode().rpartition("/")[2]], data = data[: each.size].decode(), data[each.size :]
+    return {name: content for name, content in found.items() if name != "scratch"}
+
+
+async def get_everything():
+    """Every checkpoint that holds a save, also one that came back from a lost store."""
+    saved = {each.state for each in facts.saves if not each.forfeited}
+    for series, checkpoint, state in list(checker.checkpoints(facts)):
+        if state in saved:
+            try:
+                found = await _get(Ref(series.title, checkpoint.number))
+            except Failure as failure:
+                found = str(failure)
+            facts.fetched[series.key, checkpoint.number] = found
 
 
 def act():
@@ -41,5 +95,5 @@ def act():
         if job.state == "RUNNING" and hosts["head"].up:
             job.requeue() if choice < 0.12 else job.end("CANCELLED")
     elif facts.saves:
-        command = dice.choice([pin, pin, remove, verify])
+        command = dice.choice([pin, pin, remove, remove_all, verify])
         Process(hosts["login"], "user", slurm.UID).run(command(dice.choice(facts.saves[-4:])))

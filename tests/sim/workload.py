@@ -16,6 +16,7 @@ from sim.files import HostPath
 from sim.hosts import log
 
 facts = seen.Facts()
+names = ["alpha", "beta"]
 _labels = itertools.count(101)
 _jobs = {}
 """The first job of each line."""
@@ -25,7 +26,7 @@ def submit(pools, most_nodes):
     label, width = str(next(_labels)), dice.choice([1, 1, 2, most_nodes])
     options = {"pool": dice.choice(pools), "keep": str(dice.randint(1, 3))}
     options["layout"] = dice.choice(["shared", "per-node"])
-    line, source = dice.choice([label, label, "alpha", "beta"]), None
+    line, source = dice.choice([label, label, *names]), None
     sources = [each for each in facts.saves if each.pinned and each.copied and not each.forfeited]
     if line == label and sources and dice.random() < 0.7:
         source = dice.choice(sources)
@@ -36,13 +37,13 @@ def submit(pools, most_nodes):
     if line != label:
         options["name"] = line
     log.info("job %s is submitted for %d nodes with %s", label, width, options)
-    slurm.queue[label] = slurm.Job(label, width, options, Script(line, source and source.state))
+    slurm.queue[label] = slurm.Job(label, width, options, Script(line, source and source.state, int(options["keep"])))
     _jobs.setdefault(line, slurm.queue[label])
 
 
 class Script:
-    def __init__(self, line, source):
-        self._line, self._source = line, source
+    def __init__(self, line, source, keep):
+        self.line, self._source, self._keep = line, source, keep
         self._left, self._pace = dice.randint(3, 9), dice.choice([1, 6, 12, 16])
 
     async def __call__(self, job, nodes):
@@ -66,8 +67,8 @@ class Script:
             found |= {name: each.decode() for name, each in (await mount.read()).items() if name != "scratch"}
         volumes = [each.volume.name for each in mounts if each.volume]
         run, state = len(facts.starts), state_of(facts, found)
-        facts.starts.append(seen.Start(self._line, loop.now, found, volumes, self._source))
-        log.info("%s resumes from state %s", self._line, state)
+        facts.starts.append(seen.Start(self.line, loop.now, found, volumes, self._source))
+        log.info("%s resumes from state %s", self.line, state)
         while self._left > 0:
             await asyncio.sleep(dice.random() * self._pace)
             state = await self._write(mounts, state)
@@ -79,7 +80,7 @@ class Script:
     async def _write(self, mounts, parent):
         state = len(facts.states) + 1
         files = {f"{rank}{part}": mount for rank, mount in enumerate(mounts) for part in "ab"}
-        facts.states[state] = seen.State(self._line, parent, frozenset(files))
+        facts.states[state] = seen.State(self.line, parent, frozenset(files))
         await mounts[0].write("scratch", dice.choice([None, b"\0", b"x"]))
         for name, mount in files.items():
             mount.open_files.add(name)
@@ -94,6 +95,6 @@ class Script:
             ref = await calls.ask(node, Save(str(directory), wait=wait))
             log.info("state %d is saved as %s%s", state, ref, ", and copied" * wait)
             number = int(ref.partition("@")[2])
-            save = seen.Save(self._line, directory.name, number, state, loop.now, run, wait)
+            save = seen.Save(self.line, directory.name, number, state, loop.now, run, self._keep, wait)
             save.forfeited = facts.states[state].forfeited
             facts.saves.append(save)
