@@ -43,7 +43,7 @@ test-apps: $(BIN)/sckpt
 	$(AS_ROOT) env SCKPT_LAB_DEBIAN=13 $(LAB_PYTEST) tests/apps
 
 bench: $(BIN)/sckpt
-	$(AS_ROOT) env PYTHONPATH=tests/lab $(BIN)/python -B tests/bench/run.py
+	$(AS_ROOT) env PYTHONPATH=tests/lab $(BIN)/python -B tests/bench/run.py $(PARTS)
 
 # $(call need,TEST,DEBIAN PACKAGES)
 need = $(1) >/dev/null 2>&1 || { \

@@ -175,7 +175,8 @@ class Attachment:
     async def _end_outage(self) -> None:
         record = self.record
         if self.in_use:
-            cause = f"{record.node} has had no path to {self._part.far_end} for {show_time(time.monotonic() - self._reached)}"
+            outage = show_time(time.monotonic() - self._reached)
+            cause = f"{record.node} has had no path to {self._part.far_end} for {outage}"
             await self._host.cluster.controller.ask(Stranded(record.series.claim, record.run.restarts, cause))
         else:
             self.give_up()

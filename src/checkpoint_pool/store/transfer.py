@@ -110,7 +110,7 @@ class Transfer:
         volumes = self._state.pool(call.pool)
         await volumes.require_working()
         async with self._locks(call.volume):
-            if call.volume in self._state.catalogue.held(call.order.series) or volumes.is_leased(call.volume):
+            if call.volume in self._state.catalogue.held(call.order.series) or volumes.is_being_read(call.volume):
                 raise Unavailable(f"{self._state.name} has not let go of its last copy yet")
             with volumes.lease(call.volume):
                 arrival = await self._begin(volumes, call)

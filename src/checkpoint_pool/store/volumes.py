@@ -243,3 +243,6 @@ class Volumes:
 
     def is_leased(self, volume: str) -> bool:
         return bool(self._leases[volume])
+
+    def is_being_read(self, volume: str) -> bool:
+        return bool(self._readers[volume])

@@ -1,0 +1,152 @@
+"""The second copy beside rsync, and the two layouts on rate-limited links."""
+
+import re
+import time
+from statistics import median
+
+from driver import NODES, STORES, together, until
+from figures import spread
+
+MIB = 1 << 20
+CHUNK = 64 << 10
+MEGABITS = 20
+"""Slow enough that the links, and not the emulated processors, set the pace."""
+
+# No block repeats, and making the bytes costs little.
+FILL = """python3 -c "
+import os
+noise = bytearray(os.urandom(1 << 20))
+with open('model', 'wb') as file:
+    for block in range(2048):
+        for page in range(0, 1 << 20, 16384): noise[page:page + 8] = (block << 20 | page).to_bytes(8)
+        file.write(noise)
+" """
+CHANGE = """python3 -c "
+import os, random
+with open('model', 'r+b') as file:
+    for chunk in sorted(random.Random(5).sample(range(32768), 1638)):
+        file.seek(chunk << 16); file.write(os.urandom(1 << 16))
+" """
+SSH = "ssh -i /tmp/bench-key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR -c aes128-gcm@openssh.com"
+
+
+def open_ssh(cluster, client, server):
+    """Root on `client` reaches root on `server`. Gives what stops it again."""
+    key = cluster.sh(
+        client, "rm -f /tmp/bench-key*; ssh-keygen -q -t ed25519 -N '' -f /tmp/bench-key; cat /tmp/bench-key.pub"
+    )
+    script = """set -e; mkdir -p /run/sshd ~/.ssh; cat > ~/.ssh/authorized_keys; rm -f /tmp/host-key*
+        ssh-keygen -q -t ed25519 -N '' -f /tmp/host-key; /usr/sbin/sshd -h /tmp/host-key -o UsePAM=no -o PidFile=/run/bench-sshd"""
+    cluster.sh(server, script, input=key.encode())
+    return lambda: cluster.sh(server, "kill $(cat /run/bench-sshd); rm ~/.ssh/authorized_keys")
+
+
+def received(cluster, host):
+    return sum(map(int, cluster.sh(host, "cat /sys/class/net/fabric-?/statistics/rx_bytes").split()))
+
+
+def second_copy(cluster):
+    job = cluster.submit(f"{FILL}\nsckpt save --wait; await change\n{CHANGE}\nsckpt save; await end", pool="safe")
+    job.says(f"{job.id}@1", seconds=1800)
+    source = job.home
+    target = next(each for each in STORES if each != source)
+    before = received(cluster, target)
+    job.go("change")
+    job.has(2, seconds=300)
+    until(lambda: cluster.json("list", f"{job.id}@2")[0]["state"] == "good", "its checksums", 600)
+    began = time.monotonic()
+    until(lambda: cluster.json("list", f"{job.id}@2")[0]["copies"] == 2, "its copy", 600)
+    seconds, sent, changed = time.monotonic() - began, received(cluster, target) - before, 1638 * CHUNK
+    print(
+        f"Second copy of 5% of 2 GiB: {sent / MIB:.1f} MiB on the wire, {sent / changed:.3f} times the changed chunks, {seconds:.0f} s"
+    )
+
+    job.go("end")
+    job.ends()
+    new = until(lambda: cluster.volume_of(job, 2, source), "its tags")
+    old = until(lambda: cluster.volume_of(job, 1, target), "its tags")
+    cluster.sh(
+        source, f"lvcreate -q -s -K -n rsync sckpt-safe/{new}; mount -o ro,nouuid,norecovery /dev/sckpt-safe/rsync /mnt"
+    )
+    cluster.sh(target, f"lvcreate -q -s -K -prw -n rsync sckpt-safe/{old}; mount -o nouuid /dev/sckpt-safe/rsync /mnt")
+    close = open_ssh(cluster, source, target)
+    try:
+        before, began = received(cluster, target), time.monotonic()
+        address = f"192.0.2.1{target[-1]}"
+        cluster.sh(source, f"rsync -a --inplace --no-whole-file --fsync -e '{SSH}' /mnt/ {address}:/mnt/", timeout=1800)
+        theirs, sent = time.monotonic() - began, received(cluster, target) - before
+        print(
+            f"rsync --inplace: {sent / MIB:.1f} MiB, {sent / changed:.3f} times, {theirs:.0f} s, {theirs / seconds:.1f} times as long"
+        )
+    finally:
+        close()
+        together(lambda store: cluster.sh(store, "umount /mnt; lvremove -qy sckpt-safe/rsync"), STORES)
+        cluster.sckpt("rm", "--now", job.id)
+
+
+def write_everywhere(cluster, directory, mebibytes):
+    """Megabits a second, from when the four nodes begin until the last has synced."""
+    script = f"dd if=/dev/zero of={directory}/$(hostname) bs=1M count={mebibytes} conv=fsync status=none"
+    began = time.monotonic()
+    together(lambda node: cluster.sh(node, script), NODES)
+    return 4 * mebibytes * MIB * 8 / 1e6 / (time.monotonic() - began)
+
+
+def on_four_nodes(cluster, *options, pool):
+    job = cluster.submit(
+        "echo in $PWD; await end", "--nodes=4", "--partition=all", "--checkpoint-when=request", *options, pool=pool
+    )
+    job.says("in /run")
+    return job, re.search(r"in (/run\S+)", job.output)[1]
+
+
+def limit(cluster, hosts, megabits):
+    for host in hosts:
+        for net in "ab":
+            cluster.lab.limit(host, net, megabits)
+
+
+def layouts(cluster, rounds=3):
+    cluster.lab.configure_slurm(["PartitionName=all Nodes=n[1-4]"])
+    ranked = "--checkpoint-layout=per-node"
+    jobs = [
+        on_four_nodes(cluster, ranked, pool="fast"),
+        on_four_nodes(cluster, ranked, pool="safe"),
+        on_four_nodes(cluster, pool="fast"),
+    ]
+    (_, one_store), (_, two_stores), (_, shared) = jobs
+
+    limit(cluster, STORES, MEGABITS)
+    pairs = [
+        (write_everywhere(cluster, one_store, 12), write_everywhere(cluster, two_stores, 12)) for _ in range(rounds)
+    ]
+    limit(cluster, STORES, None)
+    one, two = zip(*pairs, strict=True)
+    print(
+        f"per-node, Mbit/s with links of {MEGABITS}: one store {spread(one)}, two {spread(two)}: {median(two) / median(one):.2f} times"
+    )
+
+    # Plain NFS from a server with the same two links, of which a mount uses one.
+    cluster.sh(
+        "store2",
+        """set -e; systemctl unmask nfs-server; systemctl start nfs-server; echo Y > /proc/fs/nfsd/v4_end_grace
+        mkdir -p /srv/plain; exportfs -i -o rw,sync,no_root_squash,no_subtree_check 192.0.2.0/24:/srv/plain""",
+    )
+    together(lambda node: cluster.sh(node, "mount -t nfs4 192.0.2.12:/srv/plain /mnt"), NODES)
+    try:
+        limit(cluster, ["n1", "store2"], MEGABITS)
+        pairs = [(write_everywhere(cluster, shared, 16), write_everywhere(cluster, "/mnt", 6)) for _ in range(rounds)]
+    finally:
+        limit(cluster, ["n1", "store2"], None)
+        together(lambda node: cluster.sh(node, "umount /mnt"), NODES)
+        cluster.sh("store2", "systemctl stop nfs-server nfs-mountd; systemctl mask nfs-server; rm -r /srv/plain")
+    ours, plain = zip(*pairs, strict=True)
+    print(
+        f"shared on four nodes, Mbit/s: {spread(ours)}, {median(ours) / 2 / MEGABITS:.0%} of the first node's two links"
+    )
+    print(f"Plain NFS from a server with such links: {spread(plain)}")
+    for job, _ in jobs:
+        job.go("end")
+    for job, _ in jobs:
+        job.ends()
+        cluster.sckpt("rm", "--now", job.id)
