@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -60,6 +61,21 @@ def _parse_rate(text: str) -> int:
     if rate < 64 << 10:
         raise Refused(f"{text!r} is too slow: give the bytes for each second, such as 500M")
     return rate
+
+
+def _parse_latency(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(us|µs|ms|s)", text.lower())
+    if not match or not float(match[1]):
+        raise Refused(f"{text!r} is not a latency: give a number and a unit, such as 500us or 2ms")
+    return float(match[1]) / {"s": 1, "ms": 1e3}.get(match[2], 1e6)
+
+
+def _parse_command(text: str) -> str:
+    try:
+        shlex.split(text)
+    except ValueError:
+        raise Refused(f"{text!r} is not a command: close its quotes") from None
+    return text
 
 
 def _parse_thin_pool(text: str) -> str:
@@ -177,6 +193,16 @@ class FastDetection(Struct, frozen=True):
     max_nodes: int = 4
 
 
+class Acceptance(Struct, frozen=True, kw_only=True):
+    """What `sckpt doctor` demands."""
+
+    write: Annotated[int, _parse_rate] | None = None
+    read: Annotated[int, _parse_rate] | None = None
+    p50: Annotated[float, _parse_latency] | None = None
+    p99: Annotated[float, _parse_latency] | None = None
+    clock_skew: Time = 10
+
+
 class Config(Struct, frozen=True):
     controllers: tuple[str, ...]
     stores: dict[Name, Store]
@@ -189,6 +215,12 @@ class Config(Struct, frozen=True):
     notify_command: str | None = None
     warn_after: Time = 2 * HOUR
     signal_patience: Time = 120
+    metrics_port: Port | None = None
+    metrics_address: Address = "127.0.0.1"
+    alert_command: Annotated[str, _parse_command] | None = None
+    alert_checkpoint_age: Time = 12 * HOUR
+    alert_copy_lag: Time = 900
+    acceptance: Acceptance = Acceptance()
 
     def __post_init__(self) -> None:
         if not self.controllers:

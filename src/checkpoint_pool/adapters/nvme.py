@@ -112,3 +112,13 @@ def disconnect(connection: Connection) -> None:
     if _read(controller / "subsysnqn") == f"{NQN_PREFIX}{connection.export}":
         with suppress(FileNotFoundError):
             (controller / "delete_controller").write_text("1")
+
+
+def in_flight(connection: Connection) -> int | None:
+    """The requests that a path has yet to finish, or None unless it is live."""
+    controller = _CONTROLLERS / connection.controller
+    if _read(controller / "state") != "live":
+        return None
+    with suppress(OSError):  # It is being deleted.
+        return sum(int(count) for each in controller.glob("nvme*/inflight") for count in _read(each).split())
+    return 0

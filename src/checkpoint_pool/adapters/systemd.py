@@ -11,14 +11,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters import commands, journal
 from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model import places
 
 
 def run_service(name: str, service: Coroutine[Any, Any, None], check: Callable[[], object]) -> None:
     """Runs the host's only instance of a service. SIGTERM cancels it, and SIGHUP starts it anew if `check` passes."""
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[journal.handler(f"sckpt-{name}")])
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     os.umask(0o022)
     places.RUN.mkdir(exist_ok=True)

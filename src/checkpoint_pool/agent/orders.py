@@ -17,9 +17,9 @@ from checkpoint_pool.rpc.server import Routes
 
 
 class Orders:
-    def __init__(self, controller: Peer, jobs: Jobs, fabric: Fabric) -> None:
+    def __init__(self, controller: Peer, jobs: Jobs, fabric: Fabric, *others: object) -> None:
         self._controller, self._jobs, self._node = controller, jobs, fabric.node
-        self._routes = Routes(self, fabric)
+        self._routes = Routes(self, fabric, *others)
         self._copies: tasks.Shared[None] = tasks.Shared()
 
     async def attend(self) -> float:

@@ -19,6 +19,7 @@ from checkpoint_pool.rpc.client import Peer, patiently, replies
 from checkpoint_pool.rpc.crew_calls import Conclude, Flush, Freeze, Look, Ripe, SaveAll, Tell, Thaw
 from checkpoint_pool.rpc.store_calls import Frozen, Snapshot
 from checkpoint_pool.rules import groups
+from checkpoint_pool.rules.tally import Tally
 from checkpoint_pool.rules.writes import SETTLE
 
 STORE_PATIENCE = 12
@@ -27,6 +28,7 @@ TOGETHER = 10
 """On several nodes, a save within this many seconds of another shares its checkpoint if nothing was written since."""
 
 log = logging.getLogger(__name__)
+timings = Tally()
 
 
 @dataclass
@@ -247,5 +249,6 @@ class Saver:
             self._last_save = _Saved(checkpoint, covers, {node: each.written for node, each in sights.items()})
         self._newest, self.failed_at = checkpoint.number, None
         self._note_obstacle(None)
+        timings.observe("save", series.pool, time.monotonic() - began)
         log.info("job %s, series %s: checkpoint %d (%s)", series.claim.label, series.key, checkpoint.number, reason)
         return checkpoint

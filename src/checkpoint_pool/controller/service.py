@@ -5,12 +5,14 @@ import logging
 import time
 from contextlib import suppress
 
-from checkpoint_pool.adapters import pyslurm, systemd, tasks
+from checkpoint_pool.adapters import journal, pyslurm, systemd, tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
 from checkpoint_pool.controller.agents import Agents
 from checkpoint_pool.controller.bounces import Bounces
+from checkpoint_pool.controller.checkup import Checkups
 from checkpoint_pool.controller.detection import Detection
+from checkpoint_pool.controller.health import Health
 from checkpoint_pool.controller.holds import Holds
 from checkpoint_pool.controller.mail import Mail
 from checkpoint_pool.controller.reconciler import Reconciler
@@ -33,12 +35,12 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     """Beside a backup slurmctld it listens on nothing, so hooks and agents find the one that is in control."""
     slurm = await pyslurm.connect()
     if len(config.controllers) == 1:
-        return await _control(config, key, slurm)
+        return await _control(config, key, slurm, name)
     systemd.ready()
     log.info("standing by until the slurmctld on %s is in control", name)
     await _until(slurm, name, active=True)
     log.info("in control")
-    controlling = asyncio.ensure_future(_control(config, key, slurm))
+    controlling = asyncio.ensure_future(_control(config, key, slurm, name))
     await asyncio.wait(
         [controlling, asyncio.ensure_future(_until(slurm, name, active=False))], return_when=asyncio.FIRST_COMPLETED
     )
@@ -56,7 +58,7 @@ async def _until(slurm: Slurm, name: str, active: bool) -> None:
         await asyncio.sleep(ELECTION_PERIOD)
 
 
-async def _control(config: Config, key: ClusterKey, slurm: Slurm) -> None:
+async def _control(config: Config, key: ClusterKey, slurm: Slurm, name: str) -> None:
     world = World(config, Cluster(config, key), slurm, Agents(), Sightings(config, time.monotonic()))
     mail = Mail(world)
     holds = Holds(world, mail)
@@ -65,7 +67,10 @@ async def _control(config: Config, key: ClusterKey, slurm: Slurm) -> None:
     world.wake = cycles[0].wake
     if config.fast_detection.enabled:
         cycles.append(tasks.Cycle(Detection(world).step))
-    remote = server.Routes(world.agents, Bounces(world, holds, starts), signals)
+    health, checkups = Health(world, starts), Checkups(name, config, key, world.agents)
+    journal.series_of.append(health.series_of)
+    cycles.append(tasks.Cycle(health.step))
+    remote = server.Routes(world.agents, Bounces(world, holds, starts), signals, health, checkups)
     listeners = [
         await server.listen(config.controller_port, key, remote.answer),
         await server.listen_locally(places.CONTROLLER_SOCKET, server.Routes(starts).answer),

@@ -61,7 +61,7 @@ class Drill:
                 except Failure as failure:
                     result.findings.append(str(failure))
                 finally:
-                    await self._clean_up(result.job)
+                    await self.clean_up(result.job)
                 yield result
 
     async def _exercise(self, result: Result, nodes: Sequence[Node]) -> None:
@@ -104,7 +104,7 @@ class Drill:
     async def _until(self, result: Result, goal: str, reached: Callable[[Job, Story], bool]) -> Story:
         deadline = time.monotonic() + self.limit
         while True:
-            job, story = await self.slurm.job(result.job), await _story(result.job)
+            job, story = await self.slurm.job(result.job), await story_of(result.job)
             if story:
                 result.probes = list({each.probe.node: each.probe for each in story.events if each.probe}.values())
                 troubled = [each for each in result.probes if each.failed or each.dead_fabrics]
@@ -121,13 +121,13 @@ class Drill:
                 raise Failure(f"the drill's job did not {goal} in {show_time(self.limit)}: {job.state}, {job.reason}")
             await asyncio.sleep(0.5)
 
-    async def _clean_up(self, label: str) -> None:
+    async def clean_up(self, label: str) -> None:
         """What cannot be removed now expires in a day."""
         with suppress(Failure):
             if label:
                 await self.slurm.cancel(label)
             deadline = time.monotonic() + 60
-            while label and (story := await _story(label)) and time.monotonic() < deadline:
+            while label and (story := await story_of(label)) and time.monotonic() < deadline:
                 if story.series.state != "active":
                     await asyncio.to_thread(local.ask, Remove(Ref(label), now=True))
                     return
@@ -138,7 +138,7 @@ def _has_resumed(story: Story) -> bool:
     return any(each.started and each.restored for each in story.recoveries)
 
 
-async def _story(label: str) -> Story | None:
+async def story_of(label: str) -> Story | None:
     try:
         return await asyncio.to_thread(local.ask, Show(Ref(label)))
     except Refused:

@@ -8,6 +8,7 @@ from checkpoint_pool.adapters import mounts, systemd, tasks
 from checkpoint_pool.adapters.nvmet import Target
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.examination.host import Examiner
 from checkpoint_pool.model import places
 from checkpoint_pool.rpc import server
 from checkpoint_pool.rpc.client import Cluster, Itself
@@ -24,6 +25,7 @@ from checkpoint_pool.store.endings import Endings
 from checkpoint_pool.store.exports import Exports
 from checkpoint_pool.store.fetching import Fetching
 from checkpoint_pool.store.grants import Grants
+from checkpoint_pool.store.health import Health
 from checkpoint_pool.store.holding import Holding
 from checkpoint_pool.store.inspection import MANIFESTS, Inspection
 from checkpoint_pool.store.ledger import Ledger
@@ -79,6 +81,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     routes = server.Routes(
         *(Ledger(state), Switches(state), Crews(catalogue), neighbours, dossiers, sweep),
         *(Starts(state, checks, endings, dossiers), Grants(state, checks), snapshots, endings),
+        *(Health(state), Examiner(name, config, key)),
         *(Holding(state, inspection), Transfer(state, inspection), inspection),
         *(
             Reading(state, endings),

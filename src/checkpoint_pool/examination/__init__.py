@@ -1,0 +1,1 @@
+"""How each service examines its own host for `sckpt doctor`."""
