@@ -6,16 +6,17 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo $(KEPT))
 # As root, these would leave caches in the checkout that its owner cannot remove.
 LAB_PYTEST := $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durations=10 -v
 IN_LAB := $(AS_ROOT) $(LAB_PYTEST)
+PROMETHEUS := build/prometheus
 RELEASES := 12 testing 13
 ON_EVERY_RELEASE := tests/lab/test_main_story.py::test_a_job_resumes_on_the_spare_partition_after_a_power_cut \
 	tests/lab/test_releases.py tests/lab/test_slurm_contract.py
 
-.PHONY: demo test check test-unit test-lab test-matrix test-apps bench system clean
+.PHONY: demo test check test-unit test-monitoring test-lab test-matrix test-apps bench system prometheus clean
 
 demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
 
-test: check test-unit
+test: check test-unit test-monitoring
 	$(IN_LAB) tests/lab -m story
 
 check: $(BIN)/sckpt system
@@ -28,6 +29,19 @@ check: $(BIN)/sckpt system
 
 test-unit: $(BIN)/sckpt
 	$(BIN)/pytest -q
+
+test-monitoring: $(BIN)/sckpt
+	@export PATH="$$PATH:$(CURDIR)/$(PROMETHEUS)/usr/bin"; \
+		{ command -v prometheus && command -v promtool; } >/dev/null || $(MAKE) prometheus && \
+		$(BIN)/pytest -q tests/monitoring
+
+# Unpacked, since installing the package would start a service. From Debian 13 on, promtool has a package of its own.
+prometheus:
+	@command -v apt-get >/dev/null || { echo "Put prometheus and promtool on the PATH" >&2; exit 1; }
+	mkdir -p $(PROMETHEUS)
+	cd $(PROMETHEUS) && { apt-get download prometheus || { $(AS_ROOT) apt-get update -q && apt-get download prometheus; }; }
+	cd $(PROMETHEUS) && dpkg-deb -x prometheus_*.deb . && \
+		{ test -e usr/bin/promtool || { apt-get download promtool && dpkg-deb -x promtool_*.deb .; }; } && rm *.deb
 
 test-lab: $(BIN)/sckpt
 	$(IN_LAB) tests/lab
