@@ -7,8 +7,6 @@ import yaml
 from checkpoint_pool.rules.alerts import RULES
 
 HEADING = "# Made from rules/alerts.py by tests/monitoring/alert_rules.py. docs/runbook.md explains each alert.\n"
-    "# Made from rules/alerts.py by tests/monitoring/alert_rules.py. docs/runbook.md has an entry for each alert.\n"
-)
 SILENT = {
     "alert": "SckptControllerDown",
     "expr": "absent(sckpt_observed_timestamp_seconds) or time() - sckpt_observed_timestamp_seconds > 300",
