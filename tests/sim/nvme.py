@@ -62,6 +62,10 @@ def device(export, uuid):
     return controller if controller and controller.is_live and controller.subsystem.uuid == uuid else None
 
 
+def in_flight(connection):
+    return 0 if is_reachable(connection.export) else None
+
+
 def bypass_schedulers(export):
     pass
 

@@ -76,6 +76,7 @@ def install():
     _put("adapters.nfs", Server=nfs.Server)
     _put("adapters.commands", run=_run, user_name=str)
     _put("adapters.disk", write_whole=files.write_whole)
+    _put("adapters.interfaces", by_address=dict)
     _put("adapters.network", source_for=network.source_for)
     _put("adapters.plugin", require_current=_done)
     _put("adapters.processes", unkillable=lambda uid, job: set())
