@@ -24,10 +24,11 @@ def surplus(series: Series, checkpoints: Sequence[Checkpoint], copies: int = 1) 
         firsts = {(each.time - series.created) // keep.every: each for each in reversed(good)}
         spaced = list(firsts.values())[:MOST_KEPT]
     # Until a newer one has its second copy, this is what survives the loss of a store.
-    # One that has lost a copy still counts, since the newer ones may have gone with it.
     sound = [each for each in present if each.state == "good"]
-    copied = [each for each in sound if min(map(len, each.stores)) >= copies or each.mending]
-    kept = {each.number for each in spaced + copied[-1:]}
+    copied = [each for each in sound if min(map(len, each.stores)) >= copies][-1:]
+    # Any that has lost a copy may be the last whole one, since parts of the newer ones may have gone with it.
+    mending = [each for each in sound if each.mending and all(each.number > safe.number for safe in copied)]
+    kept = {each.number for each in spaced + copied + mending}
     old = good[: -keep.last] + minor[: -keep.last] + misfires[:-KEPT_MISFIRES]
     return [each for each in old if not each.pinned and each.number not in kept]
 
