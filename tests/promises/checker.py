@@ -120,7 +120,7 @@ def _losses(facts):
             continue
         newer = [each for each in dossier.checkpoints if each.number > save.number] if dossier else []
         forfeits = sum(each.forfeited and each.line == save.line for each in facts.states.values())
-        kept = sum(each.state == "good" and not each.deleted for each in newer) + forfeits
+        kept = sum((each.state == "good" or each.reason == "save") and not each.deleted for each in newer) + forfeits
         if not dossier or save.pinned or kept < save.keep:
             yield f"lost: {save.line}@{save.number}, state {save.state}" + ", which is pinned" * save.pinned
 

@@ -79,6 +79,22 @@ async def partition(config):
     log.info("mended: %s", what)
 
 
+async def split(config):
+    """A store first loses its neighbours, and then everything."""
+    _, host = _any("store")
+    own = [(host, hosts[name], ("mgmt", "fabric")) for name in config.stores if name != host.name]
+    log.info("cut: %s and the other stores", host.name)
+    network.cuts += own
+    await asyncio.sleep(dice.uniform(1, 40))
+    log.info("cut: %s and the head", host.name)
+    network.cuts += (more := [(host, dice.choice([hosts["head"], None]), ("mgmt", "fabric"))])
+    await asyncio.sleep(dice.uniform(1, 3) * LOST_AFTER)
+    for cut in own + more:
+        network.cuts.remove(cut)
+        log.info("mended: %s and %s", host.name, cut[1].name if cut[1] else "all")
+        await asyncio.sleep(dice.choice([0, 20]) * dice.random())
+
+
 async def _spell(weather, trouble):
     weather.trouble = trouble
     await _outage()
@@ -168,6 +184,7 @@ KINDS = {
         power_cut,
         reboot,
         partition,
+        split,
         bad_calls,
         bad_hooks,
         bad_slurm,

@@ -75,4 +75,4 @@ def sample_damage(root, sample):
 
 def send(root, manifest, request):
     files = read(here().mounts[root].volume)
-    return (files[each.path.decode()] for each in manifest.entries)
+    return (files[each.path.decode()] for each in manifest.entries if each.digests)
