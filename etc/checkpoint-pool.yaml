@@ -1,6 +1,6 @@
 # Copy to /etc/slurm/checkpoint-pool.yaml, the same on every host.
 
-# The host that runs slurmctld.
+# Each host that runs slurmctld.
 controllers: [head]
 
 # Marks a dead node down within seconds, not minutes. That also affects other people's jobs on it.
@@ -10,7 +10,7 @@ controllers: [head]
 stores:
   # A storage server, by its host name on the management network.
   store1:
-    # Its NVMe/TCP address on each storage fabric.
+    # Its address on each storage fabric.
     fabrics:
       a: 192.0.2.11
       b: 198.51.100.11

@@ -29,7 +29,9 @@ def test_a_second_account_can_neither_read_clone_signal_nor_remove(cluster):
         "sbatch --checkpoint-pool=safe --checkpoint-from=mine --wrap true", "user2"
     )
     assert "needs root" in cluster.refusal("sckpt pool pause safe", "user2")
-    forged = f"import checkpoint_pool as c; c.request(c.AGENT_SOCKET, 'Show', uid=2001, ref=dict(series='{job.id}'))"
+    forged = (
+        f"import checkpoint_pool as c; c.request(c.AGENT_SOCKET, 'Show', v=2, uid=2001, ref=dict(series='{job.id}'))"
+    )
     assert "you have no series" in cluster.run("head", f'python3 -c "{forged}"', "user2").stderr.decode()
     on_node = cluster.run(
         "n1", f"cat {directory}/state; CHECKPOINT_DIR={directory} sckpt save; head -c1 /dev/nvme?n1", "user2"

@@ -7,7 +7,7 @@ SMALL = {"stores": ["store2"], "size": "2G"}
 
 
 def loop(name, size):
-    return f"$(truncate -s {size} /var/tmp/{name}.disk; losetup -f --show /var/tmp/{name}.disk)"
+    return f"$(modprobe loop; truncate -s {size} /var/tmp/{name}.disk; losetup -f --show /var/tmp/{name}.disk)"
 
 
 def dismantle(cluster, *groups):
@@ -166,7 +166,7 @@ class TestSmallPools:
 
 def test_a_pool_on_an_appliances_multipath_namespace_serves_a_job_through_a_reboot(cluster, lab):
     """store1 plays the appliance, with an export that is not the product's."""
-    export = """set -e; cd /sys/kernel/config/nvmet; truncate -s 1G /var/tmp/appliance
+    export = """set -e; cd /sys/kernel/config/nvmet; modprobe loop; truncate -s 1G /var/tmp/appliance
         mkdir -p subsystems/appliance/namespaces/1; echo 1 > subsystems/appliance/attr_allow_any_host
         losetup -f --show /var/tmp/appliance | tr -d '\\n' > subsystems/appliance/namespaces/1/device_path
         echo 1 > subsystems/appliance/namespaces/1/enable

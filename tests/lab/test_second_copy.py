@@ -147,7 +147,7 @@ def test_both_copies_are_kept_pinned_mended_and_removed_alike(cluster):
 
 def test_a_store_is_added_drained_and_replaced_while_a_job_runs(cluster, lab):
     pool = {"stores": ["store1"], "size": "2G", "copies": 1}
-    make = "truncate -s 2G /var/tmp/more; sckpt pool create more $(losetup -f --show /var/tmp/more)"
+    make = "modprobe loop; truncate -s 2G /var/tmp/more; sckpt pool create more $(losetup -f --show /var/tmp/more)"
     unmake = "vgremove -ffy sckpt-more; losetup -D; rm /var/tmp/more"
     cluster.configure(HOSTS, pools={"more": pool})
     try:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial, wraps
 from itertools import pairwise
+from typing import ClassVar
 
 import pytest
 from cryptography import x509
@@ -19,7 +20,7 @@ from checkpoint_pool.install import key as rotation
 from checkpoint_pool.install.files import place
 from checkpoint_pool.install.key import new_key
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.rpc import link, server
+from checkpoint_pool.rpc import agent_calls, controller_calls, link, server
 from checkpoint_pool.rpc.channel import Channel, pair
 from checkpoint_pool.rpc.client import Itself, Peer, outcomes, replies
 from checkpoint_pool.rpc.link import Link, Links
@@ -30,10 +31,12 @@ HOST = "127.0.0.1"
 
 
 class Echo(Call[Ref], frozen=True):
+    oldest: ClassVar[int] = 1
     text: str
 
 
 class Fail(Call[None], frozen=True):
+    oldest: ClassVar[int] = 1
     kind: str
 
 
@@ -148,11 +151,11 @@ def test_a_caller_without_a_key_is_not_heard(key, tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b'{"v": 2, "op": "Echo", "text": ""}', "no call 'Echo' of version 2: run the same release"),
+        (b'{"v": 3, "op": "Echo", "text": ""}', "no call 'Echo' of version 3: run the same release"),
         (b'{"v": 1, "op": "Nothing"}', "no call 'Nothing' of version 1"),
         (b'{"op": "Echo", "text": ""}', "malformed"),
-        (b'{"v": 1, "op": "Echo", "text": 5}', r"malformed.*\$\.text"),
-        (b'{"v": 1, "op": "Echo", "text": "\xff"}', "malformed"),
+        (b'{"v": 2, "op": "Echo", "text": 5}', r"malformed.*\$\.text"),
+        (b'{"v": 2, "op": "Echo", "text": "\xff"}', "malformed"),
         (b"GET / HTTP/1.1", "malformed"),
         (b"", "malformed"),
         pytest.param(b'{"x": ' + b"[" * 100_000, "malformed", id="deep"),
@@ -216,6 +219,11 @@ def test_the_client_of_hooks_and_save_speaks_the_same_protocol(tmp_path):
             return await request("Echo", text="812")
 
     assert asyncio.run(main()) == {"series": "812", "number": 1}
+
+
+def test_what_the_first_releases_save_and_hooks_ask_is_still_answered():
+    calls = (agent_calls.Save, agent_calls.Prolog, agent_calls.Epilog, agent_calls.Verified)
+    assert {call.oldest for call in (*calls, controller_calls.Start, controller_calls.Wake)} == {1}
 
 
 def understand(servers_key, callers_key):

@@ -18,7 +18,7 @@ from checkpoint_pool.model import places
 from checkpoint_pool.model.options import Keep, Options, Signal
 from checkpoint_pool.model.probe import Probe, Stage
 from checkpoint_pool.model.ref import NAME, Ref
-from checkpoint_pool.model.series import Checkpoint, Claim, Files, Run, Series, Terms, Verdict, Volume
+from checkpoint_pool.model.series import Checkpoint, Claim, Files, Run, Series, Succession, Terms, Verdict, Volume
 from checkpoint_pool.model.units import DAY, GIB
 from checkpoint_pool.rules import retention
 from checkpoint_pool.store import tags
@@ -116,14 +116,14 @@ def test_a_catalogue_of_format_2_opens(path):
     catalogue = restored(path, (DATA / "catalogue-2.sql").read_text())
     series, run = catalogue.live("k1", 2)
     assert (series.claim, series.authority, series.deputy) == (SERIES.claim, (3, "store1"), "store2")
-    assert (series.successions, series.options.layout) == (((3, 1),), "per-node")
+    assert (series.successions, series.options.layout) == ((Succession(3, 1, 1),), "per-node")
     assert (run.nodes, run.hosts) == (("n1", "n2"), {"n1": ("192.0.2.21",)})
     assert (run.volumes[1], run.peers) == (Volume("r2-1", "v", "n2", "store2"), (Volume("p0", "w", "", "store1"),))
     [saved] = catalogue.checkpoints("k1")
     assert (saved.ranked, saved.stores, saved.sent) == (True, (("store1", "store2"), ("store2",)), 4096)
     assert catalogue.held("k1") == {"r2-0", "p0", "c1-0", "c2"}
     assert (catalogue.strays(), catalogue.footprints("safe")) == ([checkpoint(2)], [(1001, "physics", 8192)])
-    assert (catalogue.followers.behind("k1"), catalogue.untold()[0].text) == ({"store2"}, "no path")
+    assert (catalogue.followers.behind(), catalogue.untold()[0].text) == ({"store2"}, "no path")
     assert catalogue.holdings.pending() == {
         "x": Pending(pool="safe", volume="x", home="store2", series="k2", base="y", offset=65536)
     }

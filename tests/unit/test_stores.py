@@ -11,9 +11,9 @@ from checkpoint_pool.config import Config, Pool, Quotas, Store
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.options import Keep, Options
-from checkpoint_pool.model.series import Checkpoint, Claim, Dossier, Run, Series, Volume
+from checkpoint_pool.model.series import Checkpoint, Claim, Dossier, Run, Series, Succession, Volume
 from checkpoint_pool.model.units import DAY, GIB, MIB, TIB
-from checkpoint_pool.rules import capacity, stores, succession
+from checkpoint_pool.rules import capacity, retention, stores, succession
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -205,16 +205,33 @@ def test_what_a_run_holds_on_a_store(state, held):
     assert stores.held_for_run(run, "a") == held
 
 
-HEIR = succession.succeeded(replace(SERIES, numbered=2), 7, "b")
+def dossier(series, checkpoints, revision=1):
+    return Dossier(series=series, revision=revision, checkpoints=checkpoints, runs=[], events=[], followers=[])
 
 
-def dossier(series, checkpoints):
-    return Dossier(series=series, revision=1, checkpoints=checkpoints, runs=[], events=[], followers=[])
+HEIR = succession.succeeded(dossier(replace(SERIES, numbered=2), [checkpoint(2, "ab")], 7), "b")
+
+
+def test_a_save_whose_number_alone_reached_the_deputy_comes_back_under_it():
+    heir = succession.succeeded(dossier(replace(SERIES, numbered=3), [checkpoint(2, "ab")], 7), "b")
+    [stray] = succession.strays(dossier(SERIES, history("ab", "ab", "a")), dossier(heir, [checkpoint(2, "ab")]), "a")
+    gone_on = replace(heir, numbered=9, run=replace(RUN, epoch=2))
+    back = succession.welcomed(gone_on, [checkpoint(2, "ab")], stray)
+    assert (back.number, back.state) == (3, "passed-over")
+    many = [replace(back, number=number, reason="settled") for number in range(1, 9)]
+    assert retention.surplus(gone_on, many, 2) == []
+
+
+def test_a_store_that_is_drained_under_a_run_keeps_the_base_of_its_next_copy():
+    draining = stores.Outlook("safe", replace(POOL, copies=1), {"a": LOADS["draining"], "b": UP}, frozenset(), str)
+    [move] = stores.next_moves(draining, replace(SERIES, run=RUN), history("ab", "ab"))
+    assert (move.checkpoint.number, move.store, move.adds) == (1, "a", False)
+    assert stores.next_moves(draining, replace(SERIES, run=RUN), history("b", "ab")) == []
 
 
 def test_a_successor_outranks_the_old_home_and_loses_its_run():
-    assert (HEIR.home, HEIR.deputy, HEIR.successions, HEIR.run.state) == ("b", "a", ((8, 2),), "lost")
-    assert SERIES.authority < succession.succeeded(SERIES, 6, "c").authority < HEIR.authority
+    assert (HEIR.home, HEIR.deputy, HEIR.successions, HEIR.run.state) == ("b", "a", (Succession(8, 2, 2),), "lost")
+    assert SERIES.authority < succession.succeeded(dossier(SERIES, [], 6), "c").authority < HEIR.authority
 
 
 @seeded
@@ -222,7 +239,7 @@ def test_a_successor_outranks_the_old_home_and_loses_its_run():
 def test_authority_only_rises(changes):
     series = SERIES
     for revision, home in changes:
-        before, series = series, succession.succeeded(series, revision, home)
+        before, series = series, succession.succeeded(dossier(series, [], revision), home)
         assert series.authority > before.authority and len(series.successions) <= succession.MOST_REMEMBERED
 
 

@@ -72,7 +72,7 @@ async def serving(key, parts):
 
 class Presences:
     async def ping(self, call: Ping):
-        return Presence("", LOADS, {})
+        return Presence("", LOADS, {}, set())
 
 
 class BlackHole:

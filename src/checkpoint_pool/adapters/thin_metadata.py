@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.adapters.lvm import Group
@@ -43,11 +42,6 @@ class Metadata:
             ids = ("--snap1", str(newer if older is None else older), "--snap2", str(newer))
             listing = await commands.run("thin_delta", "--metadata-snap", *ids, device, limit=3600)
         return await asyncio.to_thread(list, extents(listing, everything=older is None))
-
-    async def dump(self, path: Path) -> None:
-        """In the form that thin_restore reads."""
-        async with self._snapshot() as device:
-            await commands.run("thin_dump", "--metadata-snap", "--output", str(path), device, limit=3600)
 
 
 def extents(listing: str, everything: bool) -> Iterator[Extent]:

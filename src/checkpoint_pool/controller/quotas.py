@@ -14,13 +14,15 @@ class Quotas:
     def __init__(self, world: World) -> None:
         self._world = world
         self.over: dict[str, tuple[int, int]] = {}
-        """For each series, the run and its footprint when its owner was first seen over the quota."""
+        """For each series, the run and its footprint when its owner was last seen just over the quota."""
 
     async def _excess(self, pool: str, uid: int, account: str, slack: float) -> str | None:
         settings = self._world.config.pool(pool)
         if not settings.quotas:
             return None
-        footprints = [row for pools in self._world.footprints.values() for row in pools.get(pool, ())]
+        # The series of a store that was taken over from are counted by their new homes.
+        stores = set(settings.stores) - (self._world.outlook(pool).lost if settings.copies > 1 else frozenset())
+        footprints = [row for store in stores for row in self._world.footprints.get(store, {}).get(pool, ())]
         user = await asyncio.to_thread(commands.user_name, uid)
         return capacity.excess(settings, footprints, uid, user, account, slack)
 
@@ -43,6 +45,8 @@ class Quotas:
                 series, "warning", f"{excess}. Above {limit} of it, jobs that go on writing are stopped", "owner"
             )
             self.over[series.key] = (series.epoch, series.footprint)
-        elif series.footprint > self.over[series.key][1] and await self._excess(*owner, capacity.HARD_QUOTA):
+        elif not await self._excess(*owner, capacity.HARD_QUOTA):
+            self.over[series.key] = (series.epoch, series.footprint)
+        elif series.footprint > self.over[series.key][1]:
             await self._world.store(series).ask(Stop(series.key, series.epoch, excess))
             self._world.wake()

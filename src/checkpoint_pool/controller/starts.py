@@ -145,7 +145,10 @@ class Starts:
         began = time.monotonic()
         while True:
             try:
-                return await self._begin(hook)
+                # Two jobs that bring the same new name must not each make a series on another store.
+                name = hook.options.get("name", "").strip()
+                async with self._locks((hook.claim.uid, name or hook.claim.job)):
+                    return await self._begin(hook)
             except Verifying:
                 job = await self._world.slurm.job(hook.claim.label)
                 if job is None or job.batch or time.monotonic() - began > INTERACTIVE_PATIENCE:

@@ -68,6 +68,8 @@ class Surveys:
         for each in lost:
             self._tokens.pop(each, None)
             log.warning("%s is lost to pool %s, so %s takes over what it can", each, pool, store)
-        await self._world.cluster.store(store).ask(Succeed(pool, tuple(lost)))
+        await self._world.cluster.store(store).ask(
+            Succeed(pool, {each: self._world.sightings.silence(each, pool, time.monotonic()) for each in lost})
+        )
         self._told[store, pool] = lost
         self._world.wake()

@@ -129,6 +129,14 @@ class Progress(Struct, frozen=True):
     """The run after which the job was last held for making no progress."""
 
 
+class Succession(Struct, frozen=True, array_like=True):
+    term: int
+    known: int
+    """The highest number among the checkpoints that the new home knew of."""
+    numbered: int
+    """The highest that it knew to be given out."""
+
+
 class Series(Struct, frozen=True, kw_only=True):
     key: str
     claim: Claim
@@ -141,8 +149,9 @@ class Series(Struct, frozen=True, kw_only=True):
     """The store that takes over when the home is lost."""
     term: int = 0
     """Rises with each change of home. Records that were rebuilt from tags have -1."""
-    successions: tuple[tuple[int, int], ...] = ()
-    """For the latest changes of home: the term, and the highest checkpoint number that the new home knew of."""
+    successions: tuple[Succession, ...] = ()
+    behind: str = ""
+    """The lost home from which these records may not have had the last changes."""
     state: Literal["active", "ended", "deleted"] = "active"
     run: Run | None = None
     numbered: int = 0
@@ -221,6 +230,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     """The stores that were out of reach at that time."""
     mending: bool = False
     """A copy was found damaged, so the blocks that it shared with others are in doubt too."""
+    overtaken: bool = False
+    """It is whole, and was passed over only because its store was away."""
     unsealed: bool = False
     """It is a run's own volume, whose log has not been replayed since its store was away."""
     sent: int = 0

@@ -8,14 +8,17 @@ from checkpoint_pool.rpc.wire import Call
 
 
 class Prolog(Call[None], frozen=True):
+    oldest: ClassVar[int] = 1
     environment: dict[str, str]
 
 
 class Epilog(Call[None], frozen=True):
+    oldest: ClassVar[int] = 1
     job: int
 
 
 class Save(Call[str], frozen=True):
+    oldest: ClassVar[int] = 1
     directory: str
     label: str = ""
     wait: bool = False
@@ -24,6 +27,7 @@ class Save(Call[str], frozen=True):
 class Verified(Call[None], frozen=True):
     """From the job, after it ran --checkpoint-verify."""
 
+    oldest: ClassVar[int] = 1
     directory: str
     seconds: float
     error: str = ""

@@ -1,15 +1,18 @@
 """What hooks and agents ask of the controller."""
 
+from typing import ClassVar
+
 from checkpoint_pool.model.series import Claim
 from checkpoint_pool.rpc.wire import Call
 
 
 class Start(Call[None], frozen=True):
+    oldest: ClassVar[int] = 1
     environment: dict[str, str]
 
 
 class Wake(Call[None], frozen=True):
-    pass
+    oldest: ClassVar[int] = 1
 
 
 class Bounce(Call[str], frozen=True):

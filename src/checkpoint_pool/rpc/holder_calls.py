@@ -171,6 +171,8 @@ class Presence(Struct, frozen=True):
     loads: dict[str, Load]
     broken: dict[str, tuple[str, str, bool]]
     """The volumes of runs that it cannot go on serving: the series, why, and whether it is for lack of room."""
+    owing: set[str]
+    """The stores that it has records to send to."""
 
 
 class Ping(Call[Presence], frozen=True):
@@ -181,6 +183,8 @@ class Synced(Struct, frozen=True):
     newer: list[Dossier]
     missing: dict[str, list[str]]
     """By series, the volumes that the records place on the store, and that it does not have."""
+    straying: set[str]
+    """The series of which it has checkpoints to return."""
 
 
 class Sync(Call[Synced], frozen=True):

@@ -48,7 +48,10 @@ class Routes:
         try:
             try:
                 heading = msgspec.json.decode(line, type=wire.Heading)
-                if heading.v != wire.VERSION or heading.op not in self._routes:
+                if (
+                    heading.op not in self._routes
+                    or not self._routes[heading.op][0].oldest <= heading.v <= wire.VERSION
+                ):
                     raise Refused(
                         f"this service speaks version {wire.VERSION} of the protocol, and has no call "
                         f"{heading.op[:40]!r} of version {heading.v}: run the same release everywhere"

@@ -48,7 +48,8 @@ class Succeed(Call[None], frozen=True):
     """The store becomes the home of each series whose deputy it is, and whose home is lost."""
 
     pool: str
-    lost: tuple[str, ...]
+    lost: dict[str, float]
+    """Each with the seconds since the controller last heard it."""
 
 
 class Told(Call[None], frozen=True):

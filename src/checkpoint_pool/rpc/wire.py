@@ -1,6 +1,6 @@
 """The protocol. A connection carries one call, as lines of JSON.
 
-The caller sends `{"v": 1, "op": ...}`. Every later line, in either direction, is `{"ok": ...}` or
+The caller sends `{"v": 2, "op": ...}`. Every later line, in either direction, is `{"ok": ...}` or
 `{"error": KIND, "message": ...}`. A blob is an `ok` line that gives its length, followed by its bytes.
 """
 
@@ -10,7 +10,7 @@ import msgspec
 
 from checkpoint_pool.errors import Failure, Refused, Unavailable, Verifying
 
-VERSION = 1
+VERSION = 2
 
 R = TypeVar("R")
 
@@ -22,6 +22,8 @@ class Call(msgspec.Struct, Generic[R], frozen=True, kw_only=True, tag=True, tag_
 
     limit: ClassVar[float | None] = 60
     """How long a caller waits for the reply. A peer that has died is noticed in any case."""
+    oldest: ClassVar[int] = VERSION
+    """The oldest version that is answered. Users' own copies of `save()`, and the hooks, speak version 1."""
     v: int = VERSION
 
 

@@ -11,6 +11,8 @@ PURGE_AT = 0.9
 """From here on, expired and deleted data is removed early, and no copy arrives."""
 STOP_AT = 0.95
 METADATA_STOP_AT = 0.9
+NOTABLE = 0.005
+"""Unless the pool is about to fill, a job that has added less than this share of it is not stopped."""
 FORESIGHT = 10
 """The seconds that it may take to stop a writer."""
 HARD_QUOTA = 1.1

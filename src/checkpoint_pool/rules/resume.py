@@ -64,6 +64,8 @@ def greeting(series: Series, checkpoints: Sequence[Checkpoint]) -> list[str]:
     for each in newer[-3:]:
         ref = each.ref(series)
         lines.append(f"passed over {ref}: {each.detail}. To fetch it: sckpt get {ref} DEST")
+    if series.behind:
+        lines.append(f"{series.behind} is lost, and may have newer checkpoints that were not copied")
     lines.append(
         f"checkpoints expire {show_time(series.options.expire)} after the job ends. "
         f"To fetch the newest: sckpt get {title} DEST. To continue in another job: {sequel(series)}"

@@ -17,7 +17,9 @@ def surplus(series: Series, checkpoints: Sequence[Checkpoint], copies: int = 1) 
     present = [each for each in checkpoints if each.deleted is None]
     good = [each for each in present if each.state == "good" and not each.minor]
     minor = [each for each in present if each.state == "good" and each.minor]
-    misfires = [each for each in present if each.state == "passed-over" and each.reason in AUTOMATIC]
+    misfires = [
+        each for each in present if each.state == "passed-over" and each.reason in AUTOMATIC and not each.overtaken
+    ]
     spaced: list[Checkpoint] = []
     if keep.every:
         # The first of each period is known as soon as it is taken, so the choice never changes later.

@@ -105,6 +105,9 @@ class Sightings:
             heavier = replace(load, volumes=load.volumes + 1, promised=load.promised + size)
             self._loads[store] = {**self._loads[store], pool: heavier}
 
+    def silence(self, store: str, pool: str, now: float) -> float:
+        return now - self._served.get((store, pool), self._began)
+
     def give_up(self, store: str, pool: str) -> None:
         self._served[store, pool] = float("-inf")
 
@@ -115,7 +118,7 @@ class Sightings:
     def outlook(self, name: str, now: float) -> Outlook:
         pool = self._config.pool(name)
         loads = {store: self._load(store, name) for store in pool.stores}
-        silent = {store: now - self._served.get((store, name), self._began) for store in loads if loads[store].problem}
+        silent = {store: self.silence(store, name, now) for store in loads if loads[store].problem}
         lost = frozenset(store for store, seconds in silent.items() if seconds >= pool.lost_after)
         return Outlook(name, pool, loads, lost, self._config.domain)
 
@@ -194,11 +197,13 @@ def wanted_copies(pool: Pool, checkpoint: Checkpoint) -> int:
     return pool.copies if checkpoint.state in ("good", "checking") and not checkpoint.deleted else 1
 
 
-def next_moves(outlook: Outlook, series: Series, checkpoints: Sequence[Checkpoint]) -> list[Move]:
+def next_moves(
+    outlook: Outlook, series: Series, checkpoints: Sequence[Checkpoint], but: Collection[int] = ()
+) -> list[Move]:
     """For one checkpoint. The newest is copied first, since a job would resume from it, and dropping comes last."""
-    ready = [each for each in reversed(checkpoints) if each.size is not None]
+    ready = [each for each in reversed(checkpoints) if each.size is not None and each.number not in but]
     ready.sort(key=lambda each: each.state != "good")
-    for plan in (_addition, _removal):
+    for plan in (_addition, removal):
         for checkpoint in ready:
             moves = [plan(outlook, series, checkpoints, checkpoint, rank) for rank in range(len(checkpoint.volumes))]
             if any(moves):
@@ -220,11 +225,15 @@ def _addition(
     return Move(checkpoint, rank, targets[0], adds=True) if targets else None
 
 
-def _removal(
+def removal(
     outlook: Outlook, series: Series, checkpoints: Sequence[Checkpoint], checkpoint: Checkpoint, rank: int
 ) -> Move | None:
     stores = checkpoint.stores[rank]
     for store in sorted(filter(outlook.is_up, stores), key=lambda each: each in (series.home, series.deputy)):
+        # What a run saves next is sent as its difference from this one.
+        shared = [each for each in checkpoints if any(store in s and len(s) > 1 for s in each.stores[rank : rank + 1])]
+        if held_for_run(series.run, store) and shared[-1:] == [checkpoint]:
+            continue
         rest = {
             outlook.domain(each)
             for each in stores

@@ -4,23 +4,24 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from checkpoint_pool.model.series import Checkpoint, Dossier, Series
+from checkpoint_pool.model.series import Checkpoint, Dossier, Series, Succession
 
 REBUILT = -1
 """The term of records that were rebuilt from tags. Any others are better."""
 MOST_REMEMBERED = 32
 
 
-def succeeded(series: Series, revision: int, home: str) -> Series:
+def succeeded(dossier: Dossier, home: str) -> Series:
     """The term follows from the revision, so that of two successors the better informed wins."""
-    term = max(revision, series.term) + 1
+    series, known = dossier.series, max((each.number for each in dossier.checkpoints), default=-1)
+    term = max(dossier.revision, series.term) + 1
     run = series.run
     return replace(
         series,
         home=home,
         deputy=series.home if series.deputy == home else series.deputy,
         term=term,
-        successions=(*series.successions, (term, series.numbered))[-MOST_REMEMBERED:],
+        successions=(*series.successions, Succession(term, known, series.numbered))[-MOST_REMEMBERED:],
         run=replace(run, state="lost") if run and run.state == "live" else run,
     )
 
@@ -29,7 +30,7 @@ def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
     """The checkpoints with volumes on `store` of which the better records know nothing. The rest were removed."""
     if own.series.authority == better.series.authority:
         return []
-    later = (numbered for term, numbered in better.series.successions if term > own.series.term)
+    later = (each.known for each in better.series.successions if each.term > own.series.term)
     known = -1 if own.series.term == REBUILT else next(later, -1)
     named = {volume for each in better.checkpoints for volume in each.held_by(store)}
     return [
@@ -56,11 +57,20 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
     taken = any(each.number == stray.number for each in checkpoints)
     if series.term == REBUILT and not taken:
         return stray
-    number = stray.number if stray.number > series.numbered else series.numbered + 1
+    unused = stray.number > series.numbered or any(
+        each.known < stray.number <= each.numbered for each in series.successions
+    )
+    number = stray.number if unused and not taken else series.numbered + 1
     if stray.state not in ("good", "checking") or (number == stray.number and not _has_gone_on(series, stray)):
         return replace(stray, number=number)
     was = "" if number == stray.number else f", as {stray.ref(series)},"
-    return replace(stray, number=number, state="passed-over", detail=f"it was saved{was} on a store that was then lost")
+    return replace(
+        stray,
+        number=number,
+        state="passed-over",
+        overtaken=True,
+        detail=f"it was saved{was} on a store that was then lost",
+    )
 
 
 def _has_gone_on(series: Series, stray: Checkpoint) -> bool:

@@ -28,6 +28,8 @@ class Copies:
         self._situations: dict[str, object] = {}
         self._work: tasks.Shared[None] = tasks.Shared()
         self._busy = 0
+        self._failed: dict[str, set[int]] = {}
+        """By series, the checkpoints that let the others go first."""
         self._cycle = tasks.Cycle(self._step)
         self._catalogue.listeners.append(self._review)
 
@@ -68,7 +70,10 @@ class Copies:
         if absent := self._dossiers.absent(series, checkpoints):
             self._dossiers.lacks(series.key, self._state.name, absent)
             checkpoints = self._catalogue.checkpoints(series.key)
-        if moves := stores.next_moves(outlook, series, checkpoints):
+        moves = stores.next_moves(outlook, series, checkpoints, self._failed.get(series.key, ()))
+        if not moves and self._failed.pop(series.key, set()):
+            moves = stores.next_moves(outlook, series, checkpoints)
+        if moves:
             self._busy += 1
             self._work.start(series.key, partial(self._carry_out, series, checkpoints, moves))
         elif outlook.is_draining(self._state.name) and (heir := stores.heir(outlook, series, checkpoints)):
@@ -93,6 +98,7 @@ class Copies:
             self._busy -= 1
             self._review(series.key)
         if failure:
+            self._failed.setdefault(series.key, set()).add(moves[0].checkpoint.number)
             with suppress(Failure):
                 self._catalogue.note(
                     series, "not copied", f"{moves[0].checkpoint.ref(series)} is not copied yet: {failure}"
@@ -109,6 +115,8 @@ class Copies:
         try:
             sent = await self._state.store(source).ask(send(stores.bases(checkpoints, move, source), check))
         except Refused:
+            if checkpoint.state != "good":
+                raise
             # The damage is in the original, or in what the copy was to share with an earlier one.
             checkpoint = await self._checks.verify(checkpoint)
             if checkpoint.state != "good" or source not in checkpoint.stores[move.rank]:
@@ -130,7 +138,9 @@ class Copies:
         await self._dossiers.spread(
             series.key, set(filter(outlook.is_up, stores.involved(series, [checkpoint]))) - leaving
         )
-        current = [self._catalogue.checkpoint(series.key, checkpoint.number)]
-        for move in stores.next_moves(self._state.outlook(series.pool), series, current):
-            if not move.adds and current[0].state == moves[0].checkpoint.state:
-                self._checks.drop_copy(series, checkpoint.number, move.rank, move.store)
+        for planned in moves:
+            series, now = self._catalogue.series(series.key), self._catalogue.checkpoint(series.key, checkpoint.number)
+            checkpoints = self._catalogue.checkpoints(series.key)
+            move = stores.removal(self._state.outlook(series.pool), series, checkpoints, now, planned.rank)
+            if move and now.state == planned.checkpoint.state:
+                self._checks.drop_copy(series, now.number, move.rank, move.store)

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from functools import partial
+
+from msgspec.structs import replace
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure, Unavailable
@@ -18,6 +21,8 @@ AT_ONCE = 40
 PERIOD = 3
 COURTESY = 3
 """How long a save or a start waits for a deputy that holds none of its volumes."""
+SLACK = 10
+"""The controller and a deputy look at a store at different moments."""
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +85,8 @@ class Dossiers:
                 raise
 
     async def _send(self, store: str, owed: dict[str, int]) -> None:
-        found = {key: self._catalogue.dossier(key) for key in owed}
+        # What this store has merely stopped following is not gone.
+        found = {key: self._catalogue.dossier(key) for key in owed if store in self._followers.of(key)}
         forgotten = {key: owed[key] for key, dossier in found.items() if dossier is None}
         reply = await self._state.store(store).ask(Sync([each for each in found.values() if each], forgotten))
         with self._catalogue.together():
@@ -91,13 +97,19 @@ class Dossiers:
                         self._followers.release(key, store)
                 elif now.authority == sent.series.authority:
                     self._followers.acknowledged(key, store, sent.revision)
+                    if now.behind == store and now.home == self._state.name and key not in reply.straying:
+                        self._catalogue.change(key, behind="")
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
                         self._followers.release(key, store)
             for dossier in reply.newer:
                 self._consider(dossier)
             for key, volumes in reply.missing.items():
-                if (sent := found[key]) and sent.revision == self._catalogue.revision(key):
+                if (
+                    (sent := found[key])
+                    and self._catalogue.find(key)
+                    and sent.revision == self._catalogue.revision(key)
+                ):
                     self.lacks(key, store, set(volumes))
                 else:
                     self._followers.owe_again(key)
@@ -131,7 +143,7 @@ class Dossiers:
                 elif own:
                     self._catalogue.drop(own.series)
         self._state.wake()
-        return Synced(newer, missing)
+        return Synced(newer, missing, {each.series for each in self._catalogue.strays()})
 
     def absent(self, series: Series, checkpoints: list[Checkpoint]) -> set[str]:
         volumes = self._state.pools.get(series.pool)
@@ -162,9 +174,9 @@ class Dossiers:
         self._state.wake()
         return None
 
-    def _take_charge(self, dossier: Dossier, why: str) -> None:
+    def _take_charge(self, dossier: Dossier, why: str, behind: str = "") -> None:
         me, key = self._state.name, dossier.series.key
-        series = succession.succeeded(dossier.series, dossier.revision, me)
+        series = replace(succession.succeeded(dossier, me), behind=behind or dossier.series.behind)
         self._catalogue.assume(series)
         self._followers.add(
             key, {dossier.series.home, *dossier.followers, *stores.involved(series, dossier.checkpoints)} - {me}
@@ -177,9 +189,14 @@ class Dossiers:
 
     async def succeed(self, call: Succeed) -> None:
         me, pool = self._state.name, self._state.pool(call.pool).pool
-        for store in call.lost:
-            if store in self._state.sightings.problems:
-                self._state.sightings.give_up(store, call.pool)
+        sightings, now = self._state.sightings, time.monotonic()
+        current = {
+            store
+            for store, silence in call.lost.items()
+            if store in self._state.caught_up and sightings.silence(store, call.pool, now) <= silence + SLACK
+        }
+        for store in call.lost.keys() & sightings.problems.keys():
+            sightings.give_up(store, call.pool)
         for key in self._catalogue.followed(
             call.pool, [each for each in pool.stores if each not in call.lost or each == me]
         ):
@@ -192,13 +209,19 @@ class Dossiers:
                 orphaned and me == min(stores.involved(series, dossier.checkpoints) & set(pool.stores), default="")
             ):
                 with self._catalogue.together():
-                    self._take_charge(dossier, f"{series.home} is lost")
+                    self._take_charge(
+                        dossier,
+                        f"{series.home} is lost",
+                        "" if series.home in current or series.home not in pool.stores else series.home,
+                    )
         self._state.wake()
 
     def hand_over(self, series: Series, store: str) -> None:
         with self._catalogue.together():
             self._catalogue.note(series, "moved", f"{self._state.name} is being drained, so {store} takes over")
-            self._catalogue.put(succession.succeeded(series, self._catalogue.revision(series.key), store))
+            dossier = self._catalogue.dossier(series.key)
+            assert dossier
+            self._catalogue.put(succession.succeeded(dossier, store))
 
     async def _return_strays(self, key: str) -> None:
         try:

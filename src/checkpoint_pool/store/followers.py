@@ -23,10 +23,9 @@ class Followers:
             self._db.execute(f"SELECT f.series, f.term {_OWED} AND store = ? ORDER BY sent < 0 LIMIT ?", (store, most))
         )
 
-    def behind(self, key: str | None = None) -> set[str]:
-        """The stores that are owed this series, or anything."""
-        query = f"SELECT DISTINCT store {_OWED}" + " AND f.series = ?" * bool(key)
-        return {store for (store,) in self._db.execute(query, [key] if key else [])}
+    def behind(self) -> set[str]:
+        """The stores that are owed anything."""
+        return {store for (store,) in self._db.execute(f"SELECT DISTINCT store {_OWED}")}
 
     def is_short_of(self, key: str, store: str, revision: int) -> bool:
         query = "SELECT 1 FROM followers WHERE series = ? AND store = ? AND sent < ?"

@@ -24,7 +24,7 @@ class Neighbours:
     async def ping(self, call: Ping) -> Presence:
         exports = self._state.exports.records.values()
         broken = {each.volume: (each.series, each.broken, each.stopped) for each in exports if each.broken}
-        return Presence(self._incarnation, self._state.loads(), broken)
+        return Presence(self._incarnation, self._state.loads(), broken, self._state.catalogue.followers.behind())
 
     async def step(self) -> float:
         for store in self._names:
@@ -45,7 +45,10 @@ class Neighbours:
             state.catalogue.followers.owe_everything(store)
         self._met[store] = incarnation
         if was_away:
+            state.caught_up.discard(store)
             state.wake()
+        if state.name not in presence.owing:
+            state.caught_up.add(store)
         for volume, (series, why, stopped) in presence.broken.items():
             await self._endings.lose(
                 series, volume, why if stopped else f"{store} cannot go on serving it: {why}", stopped

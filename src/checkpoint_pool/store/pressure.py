@@ -34,6 +34,8 @@ class Pressure:
         self._growing: tasks.Shared[None] = tasks.Shared()
         self._last: tuple[float, Load] | None = None
         self._looked = time.monotonic()
+        self._before: dict[str, int] = {}
+        """What each run had written at the last stop. It was not the largest then, so only what it adds counts."""
         self._stopped = self._purged = float("-inf")
 
     async def step(self) -> float:
@@ -53,8 +55,11 @@ class Pressure:
         self._purge(stopping)
         # Room is on its way while the pool grows, and for a while after a writer was stopped.
         relief = "growing" in self._growing or now - self._stopped < RELIEF
-        if stopping and (not relief or load.data + rate * 3 >= 1 > load.data):
-            await self._stop_largest_writer(load)
+        imminent = load.data + rate * 3 >= 1 > load.data
+        if stopping and (imminent or not relief):
+            await self._stop_largest_writer(load, 0 if imminent else load.capacity * capacity.NOTABLE)
+        elif load.data < capacity.GROW_AT and not capacity.is_pressed(load):
+            self._before = {}
         return BUSY if load.volumes else IDLE
 
     async def _grow(self) -> None:
@@ -103,7 +108,7 @@ class Pressure:
             return min(group.written(export.volume), await group.mapped(export.volume) + saved)
         return 0
 
-    async def _stop_largest_writer(self, load: Load) -> None:
+    async def _stop_largest_writer(self, load: Load, least: float) -> None:
         exports, name = self._state.exports, self._volumes.name
         running = [
             each
@@ -111,12 +116,14 @@ class Pressure:
             if each.pool == name and each.size and exports.is_open(each.volume)
         ]
         sizes = dict(zip(running, await asyncio.gather(*map(self._written, running)), strict=True))
-        largest = max(sizes, key=sizes.__getitem__, default=None)
-        if largest and exports.is_open(largest.volume):
+        added = {each: size - self._before.get(each.volume, 0) for each, size in sizes.items()}
+        largest = max(added, key=added.__getitem__, default=None)
+        if largest and added[largest] > least and exports.is_open(largest.volume):
             why = (
                 f"pool {name} on {self._state.name} was {max(load.data, load.metadata):.0%} full, "
                 f"and it had written the most ({show_size(sizes[largest])})"
             )
             await exports.give_up(largest.volume, why, stopped=True)
+            self._before = {each.volume: size for each, size in sizes.items()}
             self._stopped, self._last = time.monotonic(), None
             await self._report()

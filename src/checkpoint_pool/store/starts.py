@@ -81,7 +81,13 @@ class Starts:
     async def _resume_point(self, series: Series) -> Checkpoint | None:
         await self._dossiers.require_undisputed(series)
         await self._endings.closed(series)
-        return await self._checks.resume_point(self._catalogue.series(series.key))
+        series = self._catalogue.series(series.key)
+        point = await self._checks.resume_point(series)
+        if point is None and series.behind in self._state.config.pool(series.pool).stores:
+            raise Unavailable(
+                f"{series.behind} is lost, and may have checkpoints of {series.title} that no other store heard of"
+            )
+        return point
 
     async def _source(self, claim: Claim, options: Options) -> tuple[Series, Checkpoint]:
         assert options.source
@@ -265,7 +271,11 @@ class Starts:
                 and not each.deleted
             ):
                 self._checks.turn_down(
-                    each, outlook.stranded(each) or "it was out of reach", never_whole=True, audience="owner"
+                    each,
+                    outlook.stranded(each) or "it was out of reach",
+                    never_whole=True,
+                    audience="owner",
+                    overtaken=True,
                 )
         origin = f"from {run.restored_ref}" if run.restored_ref else "with an empty volume"
         where = run.node + (f" and {len(run.nodes) - 1} more" if len(run.nodes) > 1 else "")

@@ -32,6 +32,8 @@ class State:
     wake: Callable[[], None]
     """Starts a sweep soon."""
     locks: tasks.Locks = field(default_factory=tasks.Locks)
+    caught_up: set[str] = field(default_factory=set)
+    """The stores that have sent all that they owed, since they last came within reach."""
     switches: dict[str, str] = field(default_factory=dict)
     """Which pools are `paused/` or `draining/`."""
 

@@ -40,7 +40,7 @@ INSERT INTO "series" VALUES('k1',1001,'my-model','1001.820.ab','active',NULL,NUL
   "size":1073741824,"keep":{"last":1,"every":null},"expire":86400,"size_fixed":false,"when":null,"marker":"",
   "ignore":[],"signal":null,"every":null,"verify":"","partitions":null,"continues":0,"retries":0,
   "name":"my-model","source":null,"copy_to":"","layout":"per-node","account":"physics"},"created":0.0,
-  "size":1073741824,"home":"store1","deputy":"store2","term":3,"successions":[[3,1]],"state":"active",
+  "size":1073741824,"home":"store1","deputy":"store2","term":3,"successions":[[3,1,1]],"state":"active",
   "run":{"epoch":2,"job":"812_7","restarts":1,"partition":"main","nodes":["n1","n2"],"volumes":[{"name":"r2-0",
   "uuid":"u","node":"n1","store":"store1"},{"name":"r2-1","uuid":"v","node":"n2","store":"store2"}],
   "peers":[{"name":"p0","uuid":"w","node":"","store":"store1"}],"started":9.0,"launched":0.0,"state":"live",
