@@ -49,7 +49,9 @@ class Catalogue:
         return [msgspec.json.decode(row[0], type=kind) for row in self._db.execute(query, values)]
 
     def _series(self, condition: str, *values: object) -> list[Series]:
-        return self._records(Series, f"SELECT body FROM series WHERE {condition} ORDER BY rowid", *values)
+        """Oldest first. A follower may have heard of them in another order."""
+        found = self._records(Series, f"SELECT body FROM series WHERE {condition} ORDER BY rowid", *values)
+        return sorted(found, key=lambda each: each.created)
 
     def _own_series(self, condition: str, *values: object) -> list[Series]:
         return self._series(f"({condition}) AND home = ?", *values, self._store)
