@@ -3,7 +3,7 @@
 import time
 
 from checkpoint_pool.adapters import tasks
-from checkpoint_pool.errors import Refused
+from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.reports import CheckpointReport, SeriesReport
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import show_time
@@ -11,15 +11,16 @@ from checkpoint_pool.rpc.user_calls import Extend, Pin, Remove, Resize, Undelete
 from checkpoint_pool.rules import admission, retention
 from checkpoint_pool.store import lookup
 from checkpoint_pool.store.checks import Checks
+from checkpoint_pool.store.dossiers import Dossiers
 from checkpoint_pool.store.reading import checkpoint_report, series_report
 from checkpoint_pool.store.snapshots import Snapshots
 from checkpoint_pool.store.state import State
 
 
 class Editing:
-    def __init__(self, state: State, checks: Checks, snapshots: Snapshots) -> None:
+    def __init__(self, state: State, checks: Checks, snapshots: Snapshots, dossiers: Dossiers) -> None:
         self._state, self._catalogue = state, state.catalogue
-        self._checks, self._snapshots = checks, snapshots
+        self._checks, self._snapshots, self._dossiers = checks, snapshots, dossiers
         # One user's requests must not fill the queue in which other users' recoveries wait.
         self._verifying = tasks.Locks()
 
@@ -59,6 +60,14 @@ class Editing:
             if series.state == "ended" and series.expires is None:
                 self._expire_in(series, series.options.expire)
         self._state.wake()
+        if call.pinned and series.deputy:
+            try:
+                await self._dossiers.spread(series.key, {series.deputy})
+            except Unavailable as error:
+                raise Failure(
+                    f"{checkpoint.ref(series)} is pinned, but only on {series.home} for now: {error}. "
+                    f"If {series.home} is lost before {series.deputy} is back, pin it again"
+                ) from None
         return checkpoint_report(self._state.outlook(series.pool), series, checkpoint)
 
     def _expire_in(self, series: Series, seconds: float) -> Series:

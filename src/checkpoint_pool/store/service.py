@@ -86,7 +86,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
         *(
             Reading(state, endings),
             Fetching(state, checks, endings, inspection, dossiers),
-            Editing(state, checks, snapshots),
+            Editing(state, checks, snapshots, dossiers),
         ),
     )
     state.itself.answer = routes.answer
