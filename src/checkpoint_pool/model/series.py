@@ -234,6 +234,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     """It is whole, and was passed over only because its store was away."""
     unsealed: bool = False
     """It is a run's own volume, whose log has not been replayed since its store was away."""
+    cut_off: bool = False
+    """It was passed over only because its store was away. A home that was lost with it may know better."""
     sent: int = 0
     """The bytes that have crossed the network to copy it."""
 

@@ -26,17 +26,29 @@ def succeeded(dossier: Dossier, home: str) -> Series:
     )
 
 
+def is_unknown(checkpoint: Checkpoint, checkpoints: Sequence[Checkpoint], store: str) -> bool:
+    """Whether they lack one of its volumes on `store`, or know it only as a run that was cut off."""
+    sound = checkpoint.state in ("good", "checking")
+    named = {volume for each in checkpoints if not (sound and each.cut_off) for volume in each.held_by(store)}
+    return bool(checkpoint.held_by(store) - named)
+
+
+def stand_in(checkpoints: Sequence[Checkpoint], stray: Checkpoint) -> Checkpoint | None:
+    """What a new home made of a run's volumes, not knowing that the run had ended well."""
+    sound = stray.state in ("good", "checking")
+    return next((each for each in checkpoints if sound and each.cut_off and each.volumes == stray.volumes), None)
+
+
 def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
     """The checkpoints with volumes on `store` of which the better records know nothing. The rest were removed."""
     if own.series.authority == better.series.authority:
         return []
     later = (each.known for each in better.series.successions if each.term > own.series.term)
     known = -1 if own.series.term == REBUILT else next(later, -1)
-    named = {volume for each in better.checkpoints for volume in each.held_by(store)}
     return [
         replace(each, stores=tuple((store,) if store in stores else () for stores in each.stores))
         for each in own.checkpoints
-        if each.number > known and each.held_by(store) - named
+        if each.number > known and is_unknown(each, better.checkpoints, store)
     ]
 
 

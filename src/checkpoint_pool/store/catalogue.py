@@ -18,6 +18,7 @@ from checkpoint_pool.model.probe import Probe
 from checkpoint_pool.model.series import Audience, Checkpoint, Dossier, Event, Run, Series
 from checkpoint_pool.rules.retention import next_duty
 from checkpoint_pool.rules.stores import held_for_run, involved
+from checkpoint_pool.rules.succession import is_unknown
 from checkpoint_pool.store import database, tags
 from checkpoint_pool.store.followers import Followers
 from checkpoint_pool.store.holdings import Holdings
@@ -227,8 +228,11 @@ class Catalogue:
                 self._write_checkpoint(checkpoint)
             events = [(key, msgspec.json.encode(each)) for each in dossier.events]
             self._db.executemany("INSERT INTO events VALUES (NULL, ?, 0, ?)", events)
-            named = {volume for each in dossier.checkpoints for volume in each.held_by(self._store)}
-            unnamed = [(key, msgspec.json.encode(each)) for each in strays if each.held_by(self._store) - named]
+            unnamed = [
+                (key, msgspec.json.encode(each))
+                for each in strays
+                if is_unknown(each, dossier.checkpoints, self._store)
+            ]
             self._db.executemany("INSERT INTO strays VALUES (?, ?)", unnamed)
             self._transfer(series.pool, before, self.held(key))
             if not tags.are_current(earlier, dossier.checkpoints, self._store):

@@ -8,6 +8,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from msgspec.structs import replace
+
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Checkpoint, Dossier, Series
@@ -239,6 +241,18 @@ class Dossiers:
     def _welcome(self, key: str, strays: list[Checkpoint]) -> None:
         for stray in strays:
             series, checkpoints = self._catalogue.series(key), self._catalogue.checkpoints(key)
+            if guess := succession.stand_in(checkpoints, stray):
+                self._catalogue.discard(series, guess)
+                checkpoints.remove(guess)
+                # The old home has sealed every rank, but the others may have no manifest yet.
+                places = tuple(tuple(dict.fromkeys(a + b)) for a, b in zip(guess.stores, stray.stores, strict=True))
+                stray = replace(
+                    stray,
+                    stores=places,
+                    size=None,
+                    pinned=stray.pinned or guess.pinned,
+                    deleted=stray.deleted or guess.deleted,
+                )
             checkpoint = succession.welcomed(series, checkpoints, stray)
             if any(each.number == checkpoint.number for each in checkpoints):
                 self._catalogue.change_checkpoint(

@@ -132,6 +132,7 @@ class Endings:
                 stores=tuple((each.store,) for each in run.volumes),
                 ranked=series.options.layout == "per-node",
                 unsealed=bool(away),
+                cut_off=bool(away),
                 reason="exit",
                 state="passed-over" if verdict.kind == "passed-over" else "checking",
                 detail=verdict.detail,
