@@ -1,6 +1,7 @@
 """One pool's thin volumes: making them, holding them while they are read, and removing them."""
 
 import asyncio
+import errno
 import re
 import secrets
 import time
@@ -29,6 +30,16 @@ _THROWAWAY = re.compile(r"(blank-[0-9]+|probe|job[0-9_]+-peer[0-9]+)-[0-9a-f]{6}
 def drawn(stem: str) -> str:
     """A volume's name."""
     return f"{stem}-{secrets.token_hex(3)}"
+
+
+def _replay(device: Path, directory: Path) -> None:
+    try:
+        mounts.mount(device, directory)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS):
+            raise
+        # An earlier home has had it replayed, and it was made read-only.
+        mounts.mount_snapshot(device, directory)
 
 
 class Volumes:
@@ -199,7 +210,7 @@ class Volumes:
             async with self._locks(volume):
                 if not self._readers[volume]:
                     device = await self.borrow(volume)
-                    await tasks.in_thread(mounts.mount if replay else mounts.mount_snapshot, device, directory)
+                    await tasks.in_thread(_replay if replay else mounts.mount_snapshot, device, directory)
                 self._readers[volume] += 1
             try:
                 yield directory
