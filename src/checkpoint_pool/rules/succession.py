@@ -73,8 +73,12 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
         each.known < stray.number <= each.numbered for each in series.successions
     )
     number = stray.number if unused and not taken else series.numbered + 1
-    if stray.state not in ("good", "checking") or (number == stray.number and not _has_gone_on(series, stray)):
+    if stray.state not in ("good", "checking"):
         return replace(stray, number=number)
+    # Its number may have gone to the run that was cut off. A new one must not put it ahead of a newer checkpoint.
+    newer = any(each.state in ("good", "checking") and each.time > stray.time for each in checkpoints)
+    if not (_has_gone_on(series, stray) or (newer and number != stray.number)):
+        return replace(stray, number=number, detail=f"it was saved as {stray.ref(series)}" * (number != stray.number))
     was = "" if number == stray.number else f", as {stray.ref(series)},"
     return replace(
         stray,
