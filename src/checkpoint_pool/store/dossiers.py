@@ -102,6 +102,8 @@ class Dossiers:
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
                         self._followers.release(key, store)
+                        if not self._followers.of(key):
+                            self._let_go(sent)
             for dossier in reply.newer:
                 self._consider(dossier)
             for key, volumes in reply.missing.items():
@@ -167,12 +169,20 @@ class Dossiers:
             self._take_charge(dossier, "")
             self._welcome(series.key, self._catalogue.strays(series.key))
             self._catalogue.clear_strays(series.key)
-        elif not (takes_part or self._catalogue.strays(series.key)):
+        else:
+            self._let_go(dossier)
+        self._state.wake()
+        return None
+
+    def _let_go(self, dossier: Dossier) -> None:
+        """Of a series in which this store has no part any more."""
+        series = dossier.series
+        if self._state.name not in stores.involved(series, dossier.checkpoints) and not self._catalogue.strays(
+            series.key
+        ):
             self._catalogue.drop(series)
             for store in self._followers.of(series.key):
                 self._followers.release(series.key, store)
-        self._state.wake()
-        return None
 
     def _take_charge(self, dossier: Dossier, why: str, behind: str = "") -> None:
         me, key = self._state.name, dossier.series.key
