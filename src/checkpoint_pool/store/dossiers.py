@@ -8,8 +8,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from msgspec.structs import replace
-
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Checkpoint, Dossier, Series
@@ -104,6 +102,8 @@ class Dossiers:
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
                         self._followers.release(key, store)
+                        if not self._followers.of(key):
+                            self._let_go(sent)
             for dossier in reply.newer:
                 self._consider(dossier)
             for key, volumes in reply.missing.items():
@@ -169,15 +169,20 @@ class Dossiers:
             self._take_charge(dossier, "")
             self._welcome(series.key, self._catalogue.strays(series.key))
             self._catalogue.clear_strays(series.key)
-            self._state.wake()
-            # The sender may have no part in the series any more, and would then never hear of it again.
-            return self._catalogue.dossier(series.key)
-        if not (takes_part or self._catalogue.strays(series.key)):
+        else:
+            self._let_go(dossier)
+        self._state.wake()
+        return None
+
+    def _let_go(self, dossier: Dossier) -> None:
+        """Of a series in which this store has no part any more."""
+        series = dossier.series
+        if self._state.name not in stores.involved(series, dossier.checkpoints) and not self._catalogue.strays(
+            series.key
+        ):
             self._catalogue.drop(series)
             for store in self._followers.of(series.key):
                 self._followers.release(series.key, store)
-        self._state.wake()
-        return None
 
     def _take_charge(self, dossier: Dossier, why: str, behind: str = "") -> None:
         me, key = self._state.name, dossier.series.key
