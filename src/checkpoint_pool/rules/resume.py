@@ -28,12 +28,6 @@ def candidate(
         raise Unavailable(
             f"{sound[0].ref(series)} is out of reach, and no older checkpoint can stand in: {stranded(sound[0])}"
         )
-    for each in present if series.successions else ():
-        if each.cut_off and stranded(each):
-            raise Unavailable(
-                f"run {each.epoch} of {series.title} may have saved on a store that was then lost. "
-                f"`sckpt rm {each.ref(series)}` lets the job start empty without it"
-            )
     bad = [each for each in present if each.state == "bad"]
     if bad:
         newest = bad[-1].ref(series)

@@ -22,8 +22,7 @@ def succeeded(dossier: Dossier, home: str) -> Series:
         deputy=series.home if series.deputy == home else series.deputy,
         term=term,
         successions=(*series.successions, Succession(term, known, series.numbered))[-MOST_REMEMBERED:],
-        # The old home may not have been able to tell that the script had begun.
-        run=replace(run, state="lost", attached=run.attached or run.started) if run and run.state == "live" else run,
+        run=replace(run, state="lost") if run and run.state == "live" else run,
     )
 
 
