@@ -48,7 +48,10 @@ def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
     return [
         replace(each, stores=tuple((store,) if store in stores else () for stores in each.stores))
         for each in own.checkpoints
-        if each.number > known and is_unknown(each, better.checkpoints, store)
+        if each.number > known
+        and is_unknown(each, better.checkpoints, store)
+        # Its other ranks are dropped by now, so it could never be read.
+        and not (each.unsealed and each.held_by(store) != set(each.volumes))
     ]
 
 
