@@ -260,6 +260,27 @@ def test_a_stray_cannot_overrule_a_later_run(numbered, epoch, number, state):
     assert (found.number, found.state, found.volumes) == (number, state, ("c3-0",))
 
 
+def test_a_stray_whose_number_went_to_the_run_that_was_cut_off_is_still_good():
+    cut_off = checkpoint(3, volumes=("r",), state="passed-over", reason="exit", cut_off=True)
+    found = succession.welcomed(replace(HEIR, numbered=3), [*history("b", "b"), cut_off], checkpoint(3))
+    assert (found.number, found.state, found.detail) == (4, "good", "it was saved as 812@3")
+
+
+def test_a_last_state_is_a_stray_though_the_successor_has_passed_it_over():
+    last = checkpoint(3, reason="exit")
+    guess = replace(last, state="passed-over", cut_off=True)
+    assert succession.strays(dossier(SERIES, [last]), dossier(HEIR, [guess]), "a") == [last]
+    assert succession.stand_in([guess], last) == guess
+    assert succession.strays(dossier(SERIES, [last]), dossier(HEIR, [last]), "a") == []
+
+
+@pytest.mark.parametrize(("newest", "removed"), [("a", [1]), ("ab", [1, 2, 3])])
+def test_checkpoints_that_lost_a_copy_stay_until_a_newer_one_has_both(newest, removed):
+    series = replace(SERIES, options=replace(SERIES.options, keep=Keep(1)))
+    found = [checkpoint(1), checkpoint(2, "b", mending=True), checkpoint(3, mending=True), checkpoint(4, newest)]
+    assert [each.number for each in retention.surplus(series, found, 2)] == removed
+
+
 def test_the_ranks_of_rebuilt_records_are_joined():
     ours = replace(checkpoint(1, volumes=("c1-0", "")), stores=(("a",), ()))
     theirs = replace(ours, volumes=("", "c1-1"), stores=((), ("b",)))
