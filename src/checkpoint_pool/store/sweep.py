@@ -81,7 +81,10 @@ class Sweep:
                 wanted = await self._state.store(home).ask(call)
         now = self._holdings.pending()
         for each in pending if wanted is not None else ():
-            if (
+            # A call that was repeated late lists a volume again that the records have come to name.
+            if each.volume in self._catalogue.held(each.series):
+                self._holdings.own(pool, [each.volume])
+            elif (
                 each.volume not in (wanted or ())
                 and now.get(each.volume) == each
                 and not self._state.pool(pool).is_leased(each.volume)
