@@ -168,30 +168,33 @@ class Volume(Part):
         if call.saving:
             self.note_save()
         await self.sync()
-        assert self._root is not None
-        return mounts.written(self._root)
+        return mounts.written(self._open_root())
+
+    def _open_root(self) -> int:
+        """The run may be given up while a save is under way."""
+        if self._root is None:
+            raise Unavailable(f"the volume is not open on {self.record.node}")
+        return self._root
 
     async def prepare(self) -> None:
         """Starts the watchdog, which takes longer than the freeze."""
         await self.conclude(Conclude(kept=False))
-        if self._root is None:
-            raise Unavailable(f"the volume is not open on {self.record.node}")
-        self._freezer = await self._freezing.enter_async_context(freezer(self._root))
+        self._freezer = await self._freezing.enter_async_context(freezer(self._open_root()))
 
     async def hold(self) -> None:
-        assert self._freezer
+        if self._freezer is None:
+            raise Unavailable(f"the volume is not open on {self.record.node}")
         await self._while_reachable(tasks.spawn(self._freezer.freeze(), f"job {self.record.series.claim.label}"))
 
     async def cut(self, look: bool) -> Sight:
         """While it is frozen. Unless something stands in the way, what is written from now on is the next burst."""
-        assert self._root is not None
         sight = await self._look(None) if look else Sight()
         if sight.obstacle:
             return sight
         since = time.time()
         shape, writing, undo = await tasks.in_thread(self.watcher.taken) if self.watcher else ({}, 0.0, lambda: None)
         self._taken = (shape, since, undo)
-        return replace(sight, shape=shape, writing=writing, written=mounts.written(self._root))
+        return replace(sight, shape=shape, writing=writing, written=mounts.written(self._open_root()))
 
     async def freeze(self, call: Freeze) -> Sight:
         await self.prepare()
