@@ -92,6 +92,7 @@ class Editing:
     async def remove(self, call: Remove) -> str:
         series = lookup.series_of(self._catalogue, call.uid, call.ref, deleted=call.now)
         grace = self._state.volumes(series).pool.undelete
+        await self._dossiers.require_undisputed(series)
         async with self._state.locks(series.key):
             series = self._catalogue.series(series.key)
             if call.ref.number is not None:
