@@ -137,6 +137,8 @@ release = unmount
 
 
 def open_root(directory):
+    if directory not in here().mounts:
+        raise FileNotFoundError(errno.ENOENT, "No such file or directory")
     return here().mounts[directory]
 
 

@@ -134,7 +134,10 @@ class Attachment:
     async def _open(self, adopted: bool) -> None:
         # Writers that were killed with the job while nobody watched look like any others.
         killed = adopted and await self._is_being_killed() and self.record.files.exit_status() != 0
-        await self._part.open(adopted, self.record.troubled or killed)
+        try:
+            await self._part.open(adopted, self.record.troubled or killed)
+        except OSError as error:  # A run whose store is silent is let go without waiting for this.
+            raise Failure(f"cannot open the volume on {self.record.node} ({error.strerror})") from None
         self._join()
         if self.in_use:
             duties = [*self._part.duties(), *([self._saver.watch()] if self._saver else [])]
