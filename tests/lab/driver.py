@@ -93,10 +93,11 @@ class Job:
         """Waits until Slurm has finished the job and its series has ended."""
 
         def has_ended():
-            return self.state in FINISHED and any(
-                each["job"] == self.id and each["state"] != "active"
-                for each in self.cluster.json("list", "--deleted", user=self.user)
-            )
+            if self.state not in FINISHED:
+                return False
+            # The list is there also when a store is not.
+            listed = json.loads(self.cluster.run("head", "sckpt list --deleted --json", self.user).stdout or "[]")
+            return any(each["job"] == self.id and each["state"] != "active" for each in listed)
 
         until(has_ended, lambda: f"the end of {self.describe()}", seconds)
         assert self.state == state, self.describe()

@@ -88,7 +88,9 @@ def test_install_and_uninstall_beside_a_sites_prolog_while_a_job_runs(site):
     restart_slurm(site)
 
     assert "All data is kept" in sckpt(site, "n1", "uninstall")[1]
-    site.sh("n1", f"! test -e {LIBRARY} && ! systemctl is-active sckpt-agent && test -s /etc/slurm/checkpoint-pool.key")
+    # slurm.conf names this one, and a node cannot tell whether it will ever run a slurmctld.
+    assert site.sh("n1", f"find {LIBRARY} -type f") == f"{LIBRARY}/hooks/epilog-slurmctld\n"
+    site.sh("n1", "! systemctl is-active sckpt-agent && test -s /etc/slurm/checkpoint-pool.key")
     # As on a node outside the canary, plugstack.conf names a plugin that is not there.
     site.sh("n1", f"echo optional {LIBRARY}/checkpoint_pool.so > /etc/slurm/plugstack.conf")
     plain = site.submit("true", "--nodelist=n1", pool=None)
