@@ -101,7 +101,9 @@ class Dossiers:
                         self._catalogue.change(key, behind="")
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
-                        self._followers.release(key, store)
+                        # An heir tells the others itself. A late word from here could undo its removal of the series.
+                        for each in self._followers.of(key) if store == now.home else [store]:
+                            self._followers.release(key, each)
                         if not self._followers.of(key):
                             self._let_go(sent)
             for dossier in reply.newer:
