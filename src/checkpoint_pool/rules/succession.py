@@ -26,17 +26,32 @@ def succeeded(dossier: Dossier, home: str) -> Series:
     )
 
 
+def is_unknown(checkpoint: Checkpoint, checkpoints: Sequence[Checkpoint], store: str) -> bool:
+    """Whether they lack one of its volumes on `store`, or know it only as a run that was cut off."""
+    sound = checkpoint.state in ("good", "checking")
+    named = {volume for each in checkpoints if not (sound and each.cut_off) for volume in each.held_by(store)}
+    return bool(checkpoint.held_by(store) - named)
+
+
+def stand_in(checkpoints: Sequence[Checkpoint], stray: Checkpoint) -> Checkpoint | None:
+    """What a new home made of a run's volumes, not knowing that the run had ended well."""
+    sound = stray.state in ("good", "checking")
+    return next((each for each in checkpoints if sound and each.cut_off and each.volumes == stray.volumes), None)
+
+
 def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
     """The checkpoints with volumes on `store` of which the better records know nothing. The rest were removed."""
     if own.series.authority == better.series.authority:
         return []
     later = (each.known for each in better.series.successions if each.term > own.series.term)
     known = -1 if own.series.term == REBUILT else next(later, -1)
-    named = {volume for each in better.checkpoints for volume in each.held_by(store)}
     return [
         replace(each, stores=tuple((store,) if store in stores else () for stores in each.stores))
         for each in own.checkpoints
-        if each.number > known and each.held_by(store) - named
+        if each.number > known
+        and is_unknown(each, better.checkpoints, store)
+        # Its other ranks are dropped by now, so it could never be read.
+        and not (each.unsealed and each.held_by(store) != set(each.volumes))
     ]
 
 
@@ -61,8 +76,12 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
         each.known < stray.number <= each.numbered for each in series.successions
     )
     number = stray.number if unused and not taken else series.numbered + 1
-    if stray.state not in ("good", "checking") or (number == stray.number and not _has_gone_on(series, stray)):
+    if stray.state not in ("good", "checking"):
         return replace(stray, number=number)
+    # Its number may have gone to the run that was cut off. A new one must not put it ahead of a newer checkpoint.
+    newer = any(each.state in ("good", "checking") and each.time > stray.time for each in checkpoints)
+    if not (_has_gone_on(series, stray) or (newer and number != stray.number)):
+        return replace(stray, number=number, detail=f"it was saved as {stray.ref(series)}" * (number != stray.number))
     was = "" if number == stray.number else f", as {stray.ref(series)},"
     return replace(
         stray,

@@ -101,7 +101,9 @@ class Dossiers:
                         self._catalogue.change(key, behind="")
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
-                        self._followers.release(key, store)
+                        # An heir tells the others itself. A late word from here could undo its removal of the series.
+                        for each in self._followers.of(key) if store == now.home else [store]:
+                            self._followers.release(key, each)
                         if not self._followers.of(key):
                             self._let_go(sent)
             for dossier in reply.newer:
@@ -246,6 +248,18 @@ class Dossiers:
     def _welcome(self, key: str, strays: list[Checkpoint]) -> None:
         for stray in strays:
             series, checkpoints = self._catalogue.series(key), self._catalogue.checkpoints(key)
+            if guess := succession.stand_in(checkpoints, stray):
+                self._catalogue.discard(series, guess)
+                checkpoints.remove(guess)
+                # The old home has sealed every rank, but the others may have no manifest yet.
+                places = tuple(tuple(dict.fromkeys(a + b)) for a, b in zip(guess.stores, stray.stores, strict=True))
+                stray = replace(
+                    stray,
+                    stores=places,
+                    size=None,
+                    pinned=stray.pinned or guess.pinned,
+                    deleted=stray.deleted or guess.deleted,
+                )
             checkpoint = succession.welcomed(series, checkpoints, stray)
             if any(each.number == checkpoint.number for each in checkpoints):
                 self._catalogue.change_checkpoint(
