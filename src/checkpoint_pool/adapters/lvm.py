@@ -46,6 +46,7 @@ class Usage(Struct, frozen=True):
 
 
 class Room(Struct, frozen=True):
+    size: int
     free: int
     """In the volume group."""
     metadata: int
@@ -148,7 +149,10 @@ class Group:
 
     async def usage(self) -> Usage:
         """From the kernel, which is much quicker than `lvs` and takes no lock."""
-        fields = await _status(self.mapping())
+        try:
+            fields = await _status(self._mapping_of(self.pool) + "-tpool")
+        except NoSuchVolume:  # LVM adds that layer with the first volume.
+            fields = await _status(self._mapping_of(self.pool))
         if len(fields) < 7 or "ro" in fields or "needs_check" in fields:
             raise Unavailable(f"the thin pool {self._of(self.pool)} needs repair: see `lvs {self.name}`")
         metadata, data = (int(used) / int(of) for used, of in (field.split("/") for field in fields[2:4]))
@@ -159,10 +163,10 @@ class Group:
         return list(json.loads(report)["report"][0]["lv"])
 
     async def room(self) -> Room:
-        (row,) = await self._report("vg_free,lv_metadata_size,lv_attr", self._of(self.pool))
+        (row,) = await self._report("lv_size,vg_free,lv_metadata_size,lv_attr", self._of(self.pool))
         if row["lv_attr"][0] != "t":
             raise NoSuchVolume(f"{self._of(self.pool)} is no thin pool")
-        return Room(int(row["vg_free"]), int(row["lv_metadata_size"]), row["lv_attr"][7] == "z")
+        return Room(int(row["lv_size"]), int(row["vg_free"]), int(row["lv_metadata_size"]), row["lv_attr"][7] == "z")
 
     async def grow_pool(self, data: int, metadata: int) -> None:
         if metadata:

@@ -46,18 +46,20 @@ async def create(group: Group, devices: Sequence[str], metadata_device: str | No
             f"{(size or min(total * 95 // 100, total - 3 * metadata - 80 * MIB * len(devices))) // MIB}m",
         )
         inactive = ("--activate", "n", "--zero", "n")
-        meta = f"{group.pool}-metadata"
-        await lvm("lvcreate", "--name", group.pool, *spaces, *inactive, group.name, *devices)
+        # Under another name until it is whole, since a store that is running takes the pool as soon as it appears.
+        draft, meta = f"{group.pool}-draft", f"{group.pool}-metadata"
+        await lvm("lvcreate", "--name", draft, *spaces, *inactive, group.name, *devices)
         await lvm("lvcreate", "--name", meta, "--size", f"{metadata}b", *inactive, group.name, *everything[-1:])
         await lvm(
             *("lvconvert", "--yes", "--type", "thin-pool", "--poolmetadata", f"{group.name}/{meta}"),
-            *("--chunksize", f"{chunk}b", "--zero", "y", "--discards", "passdown", f"{group.name}/{group.pool}"),
+            *("--chunksize", f"{chunk}b", "--zero", "y", "--discards", "passdown", f"{group.name}/{draft}"),
         )
+        await lvm("lvchange", "--errorwhenfull", "y", f"{group.name}/{draft}")
+        await lvm("lvrename", group.name, draft, group.pool)
     except Failure:
         await lvm("vgremove", "--yes", group.name)
         await lvm("pvremove", *everything)
         raise
-    await adopt(group)
 
 
 async def adopt(group: Group) -> None:
@@ -68,4 +70,3 @@ async def adopt(group: Group) -> None:
     # By default a full pool queues writes for longer than a node waits for them.
     if "queue" in await lvm("lvs", "--noheadings", "-o", "lv_when_full", pool):
         await lvm("lvchange", "--errorwhenfull", "y", pool)
-    await group.activate(group.pool)

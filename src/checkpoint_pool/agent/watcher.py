@@ -1,9 +1,7 @@
 """Feeds what happens in one volume to the rules, from a thread of its own."""
 
-import logging
 import os
 import select
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -11,6 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from msgspec.structs import replace
 
 from checkpoint_pool.adapters import commands, fanotify, processes
+from checkpoint_pool.agent.lookout import OPENINGS_PER_SECOND, UNWATCHED, Lookout
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.crew import News, Sight
 from checkpoint_pool.model.files import OpenFile
@@ -25,18 +24,13 @@ SAMPLING = 1.0
 """After a write is reported, writes go unreported for this long, since making the events costs a third of the
 speed of small writes. A file that is written meanwhile is found all the same: it is closed later, or is still open.
 """
-OPENINGS_PER_SECOND = 25
-"""An `open` waits for its flags to be read. Past this rate, opens go unwatched for a moment."""
-UNWATCHED = 2.0
 CALM = SETTLE_SHORT + 2
 UNWATCHED_STATE = Verdict("passed-over", "its writes were not watched")
 
 _NAMES = fanotify.CREATE | fanotify.DELETE | fanotify.MOVED_FROM | fanotify.MOVED_TO | fanotify.ON_DIRECTORY
 
-log = logging.getLogger(__name__)
 
-
-class Watcher:
+class Watcher(Lookout):
     """Apart from `is_ripe`, its methods can block on the volume."""
 
     def __init__(self, root: int, claim: Claim, writes: Writes) -> None:
@@ -45,40 +39,22 @@ class Watcher:
         """When a file was last created, closed, renamed or removed. Without that, little can change for a snapshot."""
         self.on_naming: Callable[[], object] = lambda: None
         """Called from the thread, when that happens after a calm."""
-        self._claim = claim
-        self._lock = threading.Lock()
         self._elsewhere: dict[str, News] = {}
         self._serials: dict[str, int] = {}
         self._opens: list[float] = []
         self._suspended: dict[tuple[fanotify.Group, int], float] = {}
-        with ExitStack() as stack:
-            self._root = os.dup(root)
-            stack.callback(os.close, self._root)
-            self._device = os.fstat(root).st_dev
-            self._files = fanotify.Files(self._root)
-            self._stop = os.eventfd(0, os.EFD_CLOEXEC)
-            stack.callback(os.close, self._stop)
-            self._deaths = stack.enter_context(closing(processes.Deaths()))
-            self._closes = stack.enter_context(closing(fanotify.Changes()))
-            self._modifications = stack.enter_context(closing(fanotify.Changes()))
-            self._openings = stack.enter_context(closing(fanotify.Openings()))
-            # `Path.touch` sets an existing marker's times without opening it.
-            touches = fanotify.ATTRIB if writes.when == "marker" else 0
-            self._closes.mark(root, fanotify.CLOSE_WRITE | _NAMES | touches)
-            self._modifications.mark(root, fanotify.MODIFY)
-            self._openings.mark(root, fanotify.OPEN_PERM)
-            with suppress(Failure):
-                self._openings.mark_program(commands.find("scontrol"))
-            self._resources = stack.pop_all()
-        self._closed = False
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
+        super().__init__(root, claim)
 
-    def stop(self) -> None:
-        with self._lock:
-            if not self._closed:
-                os.eventfd_write(self._stop, 1)
-        self._thread.join()
+    def _subscribe(self, stack: ExitStack) -> None:
+        self._files = fanotify.Files(self._root)
+        self._closes = stack.enter_context(closing(fanotify.Changes()))
+        self._modifications = stack.enter_context(closing(fanotify.Changes()))
+        # `Path.touch` sets an existing marker's times without opening it.
+        touches = fanotify.ATTRIB if self.writes.when == "marker" else 0
+        self._closes.mark(self._root, fanotify.CLOSE_WRITE | _NAMES | touches)
+        self._modifications.mark(self._root, fanotify.MODIFY)
+        with suppress(Failure):
+            self._openings.mark_program(commands.find("scontrol"))
 
     def catch_up(self, since: float, troubled: bool) -> None:
         """Finds what changed while no agent was running."""
@@ -175,31 +151,24 @@ class Watcher:
             self._openings.fileno(): (self._read_openings, 0.0),
         }
         resting: dict[int, float] = {}
-        try:
-            while True:
-                now = time.monotonic()
-                resting = {descriptor: until for descriptor, until in resting.items() if until > now}
-                for group, mask in [key for key, until in self._suspended.items() if until <= now]:
-                    group.mark(self._root, mask)
-                    del self._suspended[group, mask]
-                poll = select.poll()
-                for descriptor in {self._stop, *readers} - resting.keys():
-                    poll.register(descriptor, select.POLLIN)
-                alarms = [*resting.values(), *self._suspended.values()]
-                for descriptor, _ in poll.poll((min(alarms) - now) * 1000 if alarms else None):
-                    if descriptor == self._stop:
-                        return
-                    read, rest = readers[descriptor]
-                    with self._lock:
-                        read()
-                    if rest:
-                        resting[descriptor] = time.monotonic() + rest
-        except Exception:
-            log.exception("job %s: the watcher failed, so only saves make checkpoints", self._claim.label)
-        finally:
-            with self._lock:
-                self._closed = True
-                self._resources.close()
+        while True:
+            now = time.monotonic()
+            resting = {descriptor: until for descriptor, until in resting.items() if until > now}
+            for group, mask in [key for key, until in self._suspended.items() if until <= now]:
+                group.mark(self._root, mask)
+                del self._suspended[group, mask]
+            poll = select.poll()
+            for descriptor in {self._stop, *readers} - resting.keys():
+                poll.register(descriptor, select.POLLIN)
+            alarms = [*resting.values(), *self._suspended.values()]
+            for descriptor, _ in poll.poll((min(alarms) - now) * 1000 if alarms else None):
+                if descriptor == self._stop:
+                    return
+                read, rest = readers[descriptor]
+                with self._lock:
+                    read()
+                if rest:
+                    resting[descriptor] = time.monotonic() + rest
 
     def _drain(self) -> None:
         # A job that never pauses would keep the queues filled for ever.

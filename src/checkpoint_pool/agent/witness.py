@@ -1,17 +1,15 @@
 """Watches the writers on a node that has the volume over NFS. To the server, a killed one looks like any other."""
 
-import logging
 import os
 import select
 import signal
-import threading
 import time
 from collections import deque
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import fanotify, inotify, processes
-from checkpoint_pool.agent.watcher import OPENINGS_PER_SECOND, UNWATCHED
+from checkpoint_pool.agent.lookout import OPENINGS_PER_SECOND, UNWATCHED, Lookout
 from checkpoint_pool.model.crew import Casualty, News, Sight
 from checkpoint_pool.model.files import File
 from checkpoint_pool.model.series import Claim
@@ -23,15 +21,12 @@ MOST_REMEMBERED = 1000
 
 _ANY = File(b"", "", 0, 0)
 
-log = logging.getLogger(__name__)
 
-
-class Witness:
+class Witness(Lookout):
     """It never looks at a file's attributes, which would wait for all that the file has yet to send."""
 
     def __init__(self, root: int, directory: Path, claim: Claim) -> None:
-        self._prefix, self._claim = bytes(directory) + b"/", claim
-        self._lock = threading.Lock()
+        self._prefix = bytes(directory) + b"/"
         self._blame = Blame()
         self._writers: dict[int, tuple[bytes, set[int]]] = {}
         """By inotify's watch: the path, and who has it open for writing."""
@@ -44,26 +39,10 @@ class Witness:
         """Some writer may have opened a file unseen, and not have been found since."""
         self.has_news = False
         self.active_at = time.monotonic()
-        with ExitStack() as stack:
-            self._root = os.dup(root)
-            stack.callback(os.close, self._root)
-            self._device = os.fstat(root).st_dev
-            self._stop = os.eventfd(0, os.EFD_CLOEXEC)
-            stack.callback(os.close, self._stop)
-            self._deaths = stack.enter_context(closing(processes.Deaths()))
-            self._closes = stack.enter_context(closing(inotify.Closes()))
-            self._openings = stack.enter_context(closing(fanotify.Openings()))
-            self._openings.mark(root, fanotify.OPEN_PERM)
-            self._resources = stack.pop_all()
-        self._closed = False
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
+        super().__init__(root, claim)
 
-    def stop(self) -> None:
-        with self._lock:
-            if not self._closed:
-                os.eventfd_write(self._stop, 1)
-        self._thread.join()
+    def _subscribe(self, stack: ExitStack) -> None:
+        self._closes = stack.enter_context(closing(inotify.Closes()))
 
     def look(self) -> Sight:
         with self._lock:
@@ -101,22 +80,15 @@ class Witness:
         poll = select.poll()
         for descriptor in (self._stop, *by_descriptor):
             poll.register(descriptor, select.POLLIN)
-        try:
-            while True:
-                if self._resumes_at and time.monotonic() >= self._resumes_at:
-                    self._openings.mark(self._root, fanotify.OPEN_PERM)
-                    self._resumes_at, self.active_at = None, time.monotonic()
-                for descriptor, _ in poll.poll(500 if self._resumes_at else None):
-                    if descriptor == self._stop:
-                        return
-                    with self._lock:
-                        by_descriptor[descriptor]()
-        except Exception:
-            log.exception("job %s: the watcher failed, so only saves make checkpoints", self._claim.label)
-        finally:
-            with self._lock:
-                self._closed = True
-                self._resources.close()
+        while True:
+            if self._resumes_at and time.monotonic() >= self._resumes_at:
+                self._openings.mark(self._root, fanotify.OPEN_PERM)
+                self._resumes_at, self.active_at = None, time.monotonic()
+            for descriptor, _ in poll.poll(500 if self._resumes_at else None):
+                if descriptor == self._stop:
+                    return
+                with self._lock:
+                    by_descriptor[descriptor]()
 
     def _read_openings(self) -> None:
         for opening in self._openings.read():

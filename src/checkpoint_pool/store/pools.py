@@ -26,4 +26,4 @@ async def adopt(config: Config, name: str) -> str:
 
 
 async def _described(name: str, group: Group) -> str:
-    return f"pool {name} holds {show_size((await group.usage()).capacity)}, in the thin pool {group.name}/{group.pool}"
+    return f"pool {name} holds {show_size((await group.room()).size)}, in the thin pool {group.name}/{group.pool}"
