@@ -101,9 +101,7 @@ class Dossiers:
                         self._catalogue.change(key, behind="")
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
-                        # An heir tells the others itself. A late word from here could undo its removal of the series.
-                        for each in self._followers.of(key) if store == now.home else [store]:
-                            self._followers.release(key, each)
+                        self._followers.release(key, store)
                         if not self._followers.of(key):
                             self._let_go(sent)
             for dossier in reply.newer:
