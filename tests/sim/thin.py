@@ -75,7 +75,7 @@ class Group(lvm.Group):
 
     async def room(self):
         await pause(0.1)
-        return lvm.Room(0, 1 << 26, True)
+        return lvm.Room(size=1 << 26, free=0, metadata=1 << 26, zeroes=True)
 
     async def grow_pool(self, data, metadata):
         assert not data and not metadata
