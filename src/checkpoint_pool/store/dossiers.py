@@ -18,6 +18,7 @@ from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.state import State
 
 AT_ONCE = 40
+MOST_FAREWELLS = 1000
 PERIOD = 3
 COURTESY = 3
 """How long a save or a start waits for a deputy that holds none of its volumes."""
@@ -32,6 +33,8 @@ class Dossiers:
         self._state, self._catalogue, self._checks = state, state.catalogue, checks
         self._followers = state.catalogue.followers
         self._sending: tasks.Shared[None] = tasks.Shared()
+        self._farewells: dict[str, int] = {}
+        """The term in which each series went. An earlier home's word on it may still be on its way."""
 
     def _is_heard(self, store: str) -> bool:
         return store in self._state.cluster.stores and store not in self._state.sightings.problems
@@ -144,6 +147,7 @@ class Dossiers:
                     newer.append(own)
                 elif own:
                     self._catalogue.drop(own.series)
+                    self._farewells = {**dict(list(self._farewells.items())[-MOST_FAREWELLS:]), key: term}
         self._state.wake()
         return Synced(newer, missing, {each.series for each in self._catalogue.strays()})
 
@@ -160,6 +164,8 @@ class Dossiers:
             return own if own.version > dossier.version else None
         left = self._catalogue.holdings.facts(f"left/{series.key}").get("") if own is None else None
         if left and series.home == me and series.term < int(left):
+            return None
+        if series.key in self._farewells and series.term <= self._farewells[series.key]:
             return None
         takes_part = me in stores.involved(series, dossier.checkpoints)
         if own is None and (not takes_part or (series.home == me and self._followers.is_owed_farewell(series.key))):
