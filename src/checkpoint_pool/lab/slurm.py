@@ -100,7 +100,8 @@ def resume(node: Host) -> None:
         # Until this slurmd has registered, Slurm may yet mark the node down as "unexpectedly rebooted".
         started = _field(r"Boot time\s*= (\d+)", _show(Guest(node), "slurmd"))
         registered = _field(r"SlurmdStartTime=(\d+)", shown)
-        return None if started and registered and int(registered) >= int(started) else shown
+        # slurmd reads the clock once for each of the two, a moment apart.
+        return None if started and registered and int(registered) >= int(started) - 2 else shown
 
     until_clear(obstacle, _SECONDS, f"{node.name} to be in service in Slurm")
 
