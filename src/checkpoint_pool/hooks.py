@@ -90,10 +90,14 @@ def _requeue(scontrol: str) -> None:
     squeue = os.path.join(os.path.dirname(scontrol), "squeue")
     try:
         # An array's own id is also its last task's, and as a bare number it would mean all of them.
-        fields = "--Format=JobID:|,JobArrayID:|,Requeue:"
+        fields = "--Format=JobID:|,JobArrayID:|,Requeue:|,BatchFlag:"
         for line in run(squeue, "--noheader", "--states=running,configuring", f"--jobs={job}", fields).split():
-            id_, label, allowed = line.split("|")
-            if id_ == job:
+            id_, label, allowed, batch = line.split("|")
+            if id_ == job and batch == "0":
+                # It cannot wait in the queue, and its node may have no shim to refuse its tasks.
+                run(scontrol, "notify", job, "checkpoint-pool: its service does not answer, so the job is cancelled")
+                run(os.path.join(os.path.dirname(scontrol), "scancel"), label)
+            elif id_ == job:
                 # --no-requeue forbids running the script twice, and it has not run once.
                 run(scontrol, "update", f"JobId={label}", "Requeue=1")
                 run(scontrol, "requeue", "Incomplete", label)
@@ -158,6 +162,7 @@ _NO_VERDICT = (126, 127, -9, -15, 128 + 9, 128 + 15)
 _FACTS = {
     "SLURM_ARRAY_JOB_ID",
     "SLURM_ARRAY_TASK_ID",
+    "SLURM_HET_JOB_ID",
     "SLURM_JOB_ACCOUNT",
     "SLURM_JOB_GID",
     "SLURM_JOB_ID",

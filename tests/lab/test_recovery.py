@@ -83,13 +83,40 @@ def test_prologs_own_check_moves_the_job_on_and_leaves_the_node_in_service(clust
     assert cluster.node_states()["n1"] in ("idle", "completing")
 
 
-def test_a_node_whose_plugin_is_stale_gets_no_job_with_a_pool(cluster):
-    stamp = "/usr/local/lib/checkpoint-pool/checkpoint_pool.slurm"
-    cluster.sh("n1", f"mv {stamp} {stamp}.kept; printf 23.02 > {stamp}")
+def test_a_stale_plugin_breaks_no_submission_and_lets_no_job_run_without_its_pool(cluster):
+    """Built against the headers of an earlier release, so that Slurm really turns it down."""
+    plugin, stamp = (f"/usr/local/lib/checkpoint-pool/checkpoint_pool.{each}" for each in ("so", "slurm"))
+    build = f"""set -e; mkdir -p /tmp/old; cp -r /usr/include/slurm /tmp/old; cp -p {plugin} {stamp} /tmp/old
+        sed -i 's/\\(define SLURM_VERSION_NUMBER\\).*/\\1 0x170200/' /tmp/old/slurm/slurm_version.h
+        source=$(python3 -c 'from checkpoint_pool.model import places; print(places.shipped("spank"))')
+        cc -shared -fPIC -I/tmp/old -DLIBRARY='"/"' -o {plugin}.new $source/checkpoint_pool.c
+        mv {plugin}.new {plugin}; printf 23.02 > {stamp}"""
     try:
-        assert "not built for Slurm 24.11" in cluster.refusal("srun --checkpoint-pool=fast --nodelist=n1 true")
+        cluster.sh("n1", build)
+        assert "--checkpoint-pool" not in cluster.sh("n1", "sbatch --help", "user1")
+        assert cluster.sh("n1", "srun --nodelist=n1 echo plain", "user1") == "plain\n"
+        bare = cluster.run("head", "srun --checkpoint-pool=fast --nodelist=n1 echo ran", "user1")
+        assert bare.returncode != 0 and b"ran" not in bare.stdout and b"not built for Slurm" in bare.stderr, bare
+        job = cluster.submit('echo "on $(hostname) with ${CHECKPOINT_DIR:-nothing}"', "--exclude=n2")
+        job.ends()
+        assert job.output.count("on n") == 1 and "with /run/" in job.output and "on n1" not in job.output
     finally:
-        cluster.sh("n1", f"mv {stamp}.kept {stamp}")
+        cluster.sh("n1", f"cd /tmp/old; install -m644 checkpoint_pool.so {plugin}; cp checkpoint_pool.slurm {stamp}")
+
+
+def test_jobs_that_cannot_be_served_and_cannot_wait_do_not_run(cluster):
+    assert "heterogeneous" in cluster.refusal("sbatch --checkpoint-pool=fast -N1 : -N1 --wrap true")
+    mixed = cluster.run("head", "srun --checkpoint-pool=fast -N1 echo ran : -N1 echo ran", "user1")
+    assert mixed.returncode != 0 and b"ran" not in mixed.stdout, mixed
+    cluster.sh("n1", "mv /etc/slurm/plugstack.conf /tmp/plugstack.conf")
+    try:
+        unlisted = cluster.run("head", "srun --checkpoint-pool=fast --nodelist=n1 echo ran", "user1")
+        cluster.sh("head", "systemctl stop sckpt-controller")
+        alone = cluster.run("head", "srun --checkpoint-pool=fast --nodelist=n1 echo ran", "user1")
+    finally:
+        cluster.sh("n1", "mv /tmp/plugstack.conf /etc/slurm/plugstack.conf")
+    for done, why in ((unlisted, b"not in plugstack.conf"), (alone, b"its service does not answer")):
+        assert done.returncode != 0 and b"ran" not in done.stdout and why in done.stderr, done
 
 
 def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):

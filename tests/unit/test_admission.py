@@ -1,4 +1,4 @@
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 from hypothesis import given, settings
@@ -170,3 +170,20 @@ def test_globs(glob, path, names, covers):
 @given(st.lists(st.text("ab*?[]!-^\\/.", max_size=8), max_size=3), st.text("ab/", min_size=1))
 def test_several_globs_match_what_any_one_does(globs, path):
     assert Globs(globs).names(path) == any(Globs([glob]).names(path) for glob in globs)
+
+
+@pytest.mark.parametrize(
+    ("account", "partition", "layout", "nodes", "complaint"),
+    [
+        ("Physics", "gpu", "shared", 500, None),
+        ("chemistry", "gpu", "shared", 1, "for the accounts physics"),
+        ("", "gpu", "shared", 1, "for the accounts physics"),
+        ("physics", "cpu", "shared", 1, "serves the partitions gpu"),
+        ("physics", "gpu", "per-node", 65, "up to 64 nodes"),
+    ],
+)
+def test_a_pool_is_limited_by_what_slurm_has_chosen(account, partition, layout, nodes, complaint):
+    pool = Pool(("store1",), accounts=("physics",), partitions=("gpu",))
+    options = Options(pool="fast", size=1, keep=pool.keep, expire=1, account=account, layout=layout)
+    with pytest.raises(Refused, match=complaint) if complaint else nullcontext():
+        admission.require_allowed(options, pool, partition, nodes)

@@ -13,13 +13,12 @@ from msgspec.structs import replace
 
 import checkpoint_pool
 from checkpoint_pool import config as configuration
-from checkpoint_pool.adapters import commands, interfaces, plugin, slurm_files
+from checkpoint_pool.adapters import commands, interfaces, mounts, plugin, slurm_files
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.checkup import Brief, Facts, Nfs
 
 _HOOKS = {"controller": ("PrologSlurmctld", "EpilogSlurmctld"), "node": ("Prolog", "Epilog")}
-_MAKERS = {"xfs": ("mkfs.xfs",), "ext4": ("mkfs.ext4", "debugfs")}
 
 
 def _package_stamp() -> int:
@@ -103,7 +102,7 @@ def _needs(host: str, brief: Brief, config: Config) -> tuple[set[str], set[str]]
     if brief.role == "store":
         programs = {"lvm", "dmsetup", "thin_check", "thin_delta", "modprobe", "ss"}
         modules = {*systems, *(f"nvmet-{each}" for each in transports), "dm-thin-pool"}
-        return modules, programs.union(*(_MAKERS[each] for each in systems))
+        return modules, programs.union(*(mounts.MAKERS[each] for each in systems))
     return set(), set()
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from checkpoint_pool.adapters import commands, libc
 from checkpoint_pool.config import FileSystem
 
+MAKERS = {"xfs": ("mkfs.xfs",), "ext4": ("mkfs.ext4", "debugfs")}
+
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _NO_EXECUTION, _NO_ATIME = 1, 2, 4, 8, 1024
 _DETACH = 2
 _THAW = 0xC0045878

@@ -3,11 +3,10 @@
 import os
 import re
 
-from checkpoint_pool.adapters import commands
-from checkpoint_pool.errors import Unavailable
-from checkpoint_pool.model import places
+from checkpoint_pool.adapters import commands, slurm_files
+from checkpoint_pool.errors import Failure, Unavailable
 
-PLUGIN = places.LIBRARY / "checkpoint_pool.so"
+PLUGIN = slurm_files.PLUGIN
 BUILT_FOR = PLUGIN.with_suffix(".slurm")
 
 _releases: dict[tuple[int, int], str] = {}
@@ -27,3 +26,21 @@ async def require_current() -> None:
     release = await slurm_release()
     if not BUILT_FOR.exists() or BUILT_FOR.read_text() != release:
         raise Unavailable(f"its SPANK plugin was not built for Slurm {release}: run `sckpt install node` there")
+    if not (PLUGIN.exists() and await _is_listed()):
+        raise Unavailable("its SPANK plugin is missing, or not in plugstack.conf: run `sckpt install node` there")
+
+
+async def _is_listed() -> bool:
+    """Only a site that keeps the list elsewhere costs a question to slurmctld."""
+    if slurm_files.plugstack({}):
+        return True
+    chosen = re.findall(r"^PlugStackConfig += (/\S+|\w\S*)$", await commands.run("scontrol", "show", "config"), re.M)
+    return bool(chosen and slurm_files.plugstack({"plugstackconfig": chosen}))
+
+
+async def is_current() -> bool:
+    try:
+        await require_current()
+    except Failure:
+        return False
+    return True

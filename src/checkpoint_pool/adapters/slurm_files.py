@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from checkpoint_pool.adapters.plugin import PLUGIN
 from checkpoint_pool.model import places
 from checkpoint_pool.model.checkup import Hook
+
+PLUGIN = places.LIBRARY / "checkpoint_pool.so"
 
 _CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 _DEEPEST = 8

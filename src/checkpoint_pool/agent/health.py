@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from checkpoint_pool.adapters import nvme
+from checkpoint_pool.adapters import nvme, tasks
 from checkpoint_pool.agent import saver
 from checkpoint_pool.agent.jobs import Jobs
 from checkpoint_pool.config import Config
@@ -50,9 +50,12 @@ class Health:
 class Overviews:
     def __init__(self, controller: Peer) -> None:
         self._controller = controller
+        self._turns = tasks.Locks()
 
     async def overview(self, call: Overview, channel: Channel) -> Status:
+        uid = channel.credentials()[1]
         try:
-            return await self._controller.ask(replace(call, uid=channel.credentials()[1]))
+            async with self._turns(uid):
+                return await self._controller.ask(replace(call, uid=uid))
         except Unavailable as error:
             raise Unavailable(f"{error}. `sckpt pools` does without it, and root can run `sckpt doctor`") from None

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from checkpoint_pool.adapters import mounts, tasks
+from checkpoint_pool.adapters import mounts, plugin, tasks
 from checkpoint_pool.agent import record as records
 from checkpoint_pool.agent.attachment import Attachment
 from checkpoint_pool.agent.host import Host
@@ -78,9 +78,8 @@ class Jobs:
                 files.clear()
                 files.put("refused", cause, claim.uid)
                 # If this fails too, the hook requeues the job itself.
-                files.put(
-                    "refused", await self._cluster.controller.insist(Bounce(claim, self._fabric.node, cause)), claim.uid
-                )
+                bounce = Bounce(claim, self._fabric.node, cause, await plugin.is_current())
+                files.put("refused", await self._cluster.controller.insist(bounce), claim.uid)
 
     def _is_mounted(self, series: Series) -> bool:
         same = (

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -90,6 +91,8 @@ class Submissions:
         except OSError:
             return []
         arguments, script = await _with_script(arguments, user, directory)
+        if ":" in arguments or re.search(r"^#SBATCH\s+(het|pack)job\b", script, re.MULTILINE):
+            raise Refused(admission.HETEROGENEOUS)
         questions = [
             asyncio.ensure_future(self._about_output(arguments, script)),
             asyncio.ensure_future(self._about_alternates(options, arguments, user, directory, script)),

@@ -17,7 +17,7 @@ def require_root() -> None:
         raise Refused("this command needs root: run it with sudo")
 
 
-def _run(service: str, serve: Callable[..., Coroutine[Any, Any, None]], *arguments: str) -> None:
+def _run(service: str, serve: Callable[..., Coroutine[Any, Any, None]], name: str) -> None:
     from checkpoint_pool import config
     from checkpoint_pool.adapters import systemd
     from checkpoint_pool.rpc.tls import ClusterKey
@@ -25,9 +25,12 @@ def _run(service: str, serve: Callable[..., Coroutine[Any, Any, None]], *argumen
     require_root()
 
     def settings() -> tuple[config.Config, ClusterKey]:
-        return config.load(), ClusterKey(places.KEY)
+        found = config.load()
+        if service == "store" and name not in found.stores:
+            raise Refused(f"{places.CONFIG} has no store {name!r}: add it, or give this host's entry with --name")
+        return found, ClusterKey(places.KEY)
 
-    systemd.run_service(service, serve(*settings(), *arguments), settings)
+    systemd.run_service(service, serve(*settings(), name), settings)
 
 
 _name = click.option(

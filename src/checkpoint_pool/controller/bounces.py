@@ -24,6 +24,8 @@ class Bounces:
         if label and not await self._holds.turn_back(label, None):
             with suppress(Unavailable):
                 await self._world.slurm.write_to_job(call.claim.job, f"checkpoint-pool: {cause}")
+            if not call.guarded:
+                await self._world.slurm.cancel(label)
         self._world.wake()
         return cause
 

@@ -45,7 +45,10 @@ class Health:
         if self._status is None:
             raise Unavailable("the controller has only just started: try again in a few seconds")
         jobs = [self._job(each) for each in self._active() if call.uid in (0, each.claim.uid)]
-        return replace(self._describe(), alerts=self._status.alerts, jobs=jobs)
+        # However many users ask, it is worked out once a second.
+        if not 0 <= time.time() - self._status.time < 1:
+            self._status = replace(self._describe(), alerts=self._status.alerts)
+        return replace(self._status, jobs=jobs)
 
     async def step(self) -> float:
         if self._status is None:

@@ -1,6 +1,7 @@
 """Serves the metrics. A scrape reads the last figures, and asks nothing of any host."""
 
 import logging
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -12,6 +13,9 @@ from checkpoint_pool.rules.metrics import HELP, PREFIX, Sample
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
+
+SCRAPE_LIMIT = 5
+MOST_THREADS = 100
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +38,9 @@ class Exporter:
         registry.register(self)
         try:
             self.server, _ = start_http_server(self._port, self._address, registry)
+            # Each connection has a thread, and anyone who can reach the port could leave them open.
+            setattr(self.server.RequestHandlerClass, "timeout", SCRAPE_LIMIT)  # noqa: B010
+            setattr(self.server, "verify_request", lambda *_: threading.active_count() < MOST_THREADS)  # noqa: B010
         except OSError as error:
             if str(error) != self._complaint:
                 self._complaint = str(error)

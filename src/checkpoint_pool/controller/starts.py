@@ -78,6 +78,11 @@ class Starts:
 
     async def _start(self, hook: HookEnvironment) -> None:
         label = hook.claim.label
+        if hook.heterogeneous:
+            log.info("job %s: %s", label, admission.HETEROGENEOUS)
+            with suppress(Unavailable):
+                await self._world.slurm.write_to_job(hook.claim.job, f"checkpoint-pool: {admission.HETEROGENEOUS}")
+            return await self._world.slurm.cancel(hook.heterogeneous)
         self.starting.add(label)
         self._causes.pop(hook.claim.job, None)
         try:

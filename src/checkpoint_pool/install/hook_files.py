@@ -1,5 +1,6 @@
 """Places the hooks, and the chains and stubs through which Slurm reaches them."""
 
+import re
 from pathlib import Path
 
 import checkpoint_pool
@@ -27,9 +28,15 @@ exit 0
 """
 
 
+def has_system_python(root: Root) -> bool:
+    """One that can run the hooks. An image's cannot be asked, but distributions link it to its release's name."""
+    path = root.at(SYSTEM_PYTHON)
+    return path.exists() and not re.fullmatch(r"(platform-)?python3\.[0-8]m?", path.resolve().name)
+
+
 def place_hooks(plan: Plan, wiring: Wiring, settings: Settings, scontrol: Path, own_python: Path) -> None:
     """Hooks run on the system's Python, so that a job without a pool never depends on this package's."""
-    python = str(SYSTEM_PYTHON if plan.root.at(SYSTEM_PYTHON).exists() else own_python)
+    python = str(SYSTEM_PYTHON if has_system_python(plan.root) else own_python)
     modules = [places.LIBRARY / "python/checkpoint_pool" / name for name in ("__init__.py", "hooks.py")]
     source = Path(checkpoint_pool.__file__).parent
     changed = [plan.write(module, (source / module.name).read_bytes()) for module in modules]

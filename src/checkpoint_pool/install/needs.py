@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from checkpoint_pool import config
-from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters import commands, mounts
 from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.install.files import place
 from checkpoint_pool.install.plan import Plan
@@ -12,7 +12,7 @@ from checkpoint_pool.rpc.tls import ClusterKey
 
 _PROGRAMS = {
     "node": ("bash", "fsfreeze", "modprobe"),
-    "store": ("lvm", "dmsetup", "thin_check", "thin_delta", "mkfs.xfs", "modprobe", "ss"),
+    "store": ("lvm", "dmsetup", "thin_check", "thin_delta", "modprobe", "ss"),
 }
 _NOBODY = commands.User(65534, 65534)
 
@@ -28,6 +28,10 @@ def configuration(plan: Plan) -> None:
 def programs(plan: Plan, roles: set[str]) -> None:
     for program in ("systemctl", *(program for role in sorted(roles) for program in _PROGRAMS.get(role, ()))):
         plan.root.require(program)
+    if "store" in roles and (path := plan.root.at(places.CONFIG)).exists():
+        for kind in sorted({pool.file_system for pool in config.load(path).pools.values()}):
+            for program in mounts.MAKERS[kind]:
+                plan.root.require(program)
     if "node" in roles and not all(map(plan.root.which, ("exportfs", "mount.nfs"))):
         plan.remarks.append("Jobs on several nodes need nfs-utils (Debian: nfs-kernel-server), which is not installed")
 

@@ -126,7 +126,7 @@ def _advise(plan: Plan, site: Settings, needed: set[Path]) -> list[str]:
         "When slurm.conf no longer names them and `scontrol reconfigure` has run, run `sckpt uninstall` again. "
         "One that the site's own glob matches can be deleted while the node is idle"
     )
-    if not plan.root.at(hook_files.SYSTEM_PYTHON).exists():
+    if not hook_files.has_system_python(plan.root):
         plan.remarks.append("They run on this package's Python: keep that until they are gone")
     lines = wiring.as_lines({key: wiring.site_hooks(key, site.every(key)) for key in wiring.NAMES})
     if lines:

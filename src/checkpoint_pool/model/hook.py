@@ -26,6 +26,8 @@ class HookEnvironment:
         )
         self.nodes = hostlist.expand(variables.get("SLURM_JOB_NODELIST", ""))
         self.partition = variables.get("SLURM_JOB_PARTITION", "")
+        self.heterogeneous = variables.get("SLURM_HET_JOB_ID", "")
+        """The id of the whole, if the job is a component."""
         self.account = variables.get("SLURM_JOB_ACCOUNT", "").replace("(null)", "")
         self.restarts = int(variables.get("SLURM_JOB_RESTART_COUNT", 0))
         self.name = variables.get("SLURM_JOB_NAME", "")

@@ -21,6 +21,8 @@ class Bounce(Call[str], frozen=True):
     claim: Claim
     node: str
     cause: str
+    guarded: bool = True
+    """The node's shim will refuse the job's tasks."""
 
 
 class Stranded(Call[None], frozen=True):

@@ -14,6 +14,7 @@ from checkpoint_pool.model.units import MIB, parse_count, parse_size, parse_time
 LONGEST_VALUE = 4096
 SHORTEST_PERIOD = 10
 MOST_RANKS = 64
+HETEROGENEOUS = "a heterogeneous job cannot have a checkpoint pool: ask for its nodes as one job"
 
 
 def admit(values: Mapping[str, str], config: Config, partitions: Collection[str] | None) -> Options:

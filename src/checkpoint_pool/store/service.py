@@ -7,7 +7,6 @@ from functools import partial
 from checkpoint_pool.adapters import mounts, systemd, tasks
 from checkpoint_pool.adapters.nvmet import Target
 from checkpoint_pool.config import Config
-from checkpoint_pool.errors import Refused
 from checkpoint_pool.examination.host import Examiner
 from checkpoint_pool.model import places
 from checkpoint_pool.rpc import server
@@ -43,8 +42,6 @@ from checkpoint_pool.store.volumes import Volumes
 
 
 async def serve(config: Config, key: ClusterKey, name: str) -> None:
-    if name not in config.stores:
-        raise Refused(f"{places.CONFIG} has no store {name!r}: add it, or give this host's entry with --name")
     for directory in (places.STATE, MANIFESTS, places.SNAPSHOTS):
         directory.mkdir(mode=0o700, exist_ok=True)
     for directory in places.SNAPSHOTS.iterdir():
