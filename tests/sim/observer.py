@@ -3,7 +3,7 @@
 from promises.facts import Store
 
 from checkpoint_pool.model import places
-from checkpoint_pool.rules.stores import Sightings
+from checkpoint_pool.rules.outlook import Sightings
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.followers import Followers
 from sim import filesystem, slurm

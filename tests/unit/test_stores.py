@@ -13,7 +13,8 @@ from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.options import Keep, Options
 from checkpoint_pool.model.series import Checkpoint, Claim, Dossier, Run, Series, Succession, Volume
 from checkpoint_pool.model.units import DAY, GIB, MIB, TIB
-from checkpoint_pool.rules import capacity, retention, stores, succession
+from checkpoint_pool.rules import capacity, copies, retention, stores, succession
+from checkpoint_pool.rules.outlook import Outlook, Sightings
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -47,7 +48,7 @@ def outlook(words="up up up", domains="abc", copies=2):
     states = dict(zip("abc", words.split(), strict=True))
     lost = frozenset(name for name, state in states.items() if state == "lost")
     loads = {name: LOADS[state] for name, state in states.items()}
-    return stores.Outlook("safe", replace(POOL, copies=copies), loads, lost, dict(zip("abc", domains, strict=True)).get)
+    return Outlook("safe", replace(POOL, copies=copies), loads, lost, dict(zip("abc", domains, strict=True)).get)
 
 
 def checkpoint(number, where="a", **fields):
@@ -124,7 +125,7 @@ def test_when_a_second_copy_is_not_worth_waiting_for(states, why):
 
 def test_a_store_is_lost_only_after_the_pools_time_without_service():
     config = Config(("head",), dict.fromkeys("abc", Store({"a": "192.0.2.11"})), {"safe": POOL})
-    seen = stores.Sightings(config, 0)
+    seen = Sightings(config, 0)
     for name in "ab":
         seen.heard(name, {"safe": UP}, 50)
     seen.missed("a", "it is silent")
@@ -171,7 +172,7 @@ def test_a_series_is_handed_on_only_at_rest():
     ],
 )
 def test_moves(states, checkpoints, moves):
-    found = stores.next_moves(outlook(states), SERIES, checkpoints)
+    found = copies.next_moves(outlook(states), SERIES, checkpoints)
     assert [f"{each.checkpoint.number}.{each.rank}{'-+'[each.adds]}{each.store}" for each in found] == moves
 
 
@@ -182,21 +183,21 @@ def test_moves(states, checkpoints, moves):
     st.integers(1, 2),
     st.lists(st.sampled_from(["a", "b", "ab", "bc", "abc", "a b", "ac bc"]), min_size=1, max_size=3),
 )
-def test_moves_come_to_an_end_and_never_drop_the_last_readable_copy(states, domains, copies, places):
-    view, checkpoints = outlook(" ".join(states), domains, copies), history(*places)
+def test_moves_come_to_an_end_and_never_drop_the_last_readable_copy(states, domains, wanted, places):
+    view, checkpoints = outlook(" ".join(states), domains, wanted), history(*places)
     for _ in range(20):
-        for move in stores.next_moves(view, SERIES, checkpoints):
+        for move in copies.next_moves(view, SERIES, checkpoints):
             each = checkpoints[move.checkpoint.number - 1]
             held = set(each.stores[move.rank]) ^ {move.store}
             assert (move.store in held) == move.adds and any(map(view.is_up, held))
             assert move.store in view.open or not move.adds
             checkpoints[each.number - 1] = replace(each, stores=each.with_stores(move.rank, sorted(held)))
-    assert stores.next_moves(view, SERIES, checkpoints) == []
+    assert copies.next_moves(view, SERIES, checkpoints) == []
 
 
 def test_a_copy_builds_on_the_nearest_good_one_that_both_stores_have():
     checkpoints = [*history("ab", "ab", "ac"), checkpoint(4, "ab", state="bad"), checkpoint(5)]
-    assert stores.bases(checkpoints, stores.Move(checkpoints[-1], 0, "b", True), "a") == ["c2-0", "c1-0"]
+    assert copies.bases(checkpoints, copies.Move(checkpoints[-1], 0, "b", True), "a") == ["c2-0", "c1-0"]
 
 
 @pytest.mark.parametrize(("state", "held"), [("live", {"r", "p"}), ("fenced", {"r"}), ("closed", set())])
@@ -223,10 +224,10 @@ def test_a_save_whose_number_alone_reached_the_deputy_comes_back_under_it():
 
 
 def test_a_store_that_is_drained_under_a_run_keeps_the_base_of_its_next_copy():
-    draining = stores.Outlook("safe", replace(POOL, copies=1), {"a": LOADS["draining"], "b": UP}, frozenset(), str)
-    [move] = stores.next_moves(draining, replace(SERIES, run=RUN), history("ab", "ab"))
+    draining = Outlook("safe", replace(POOL, copies=1), {"a": LOADS["draining"], "b": UP}, frozenset(), str)
+    [move] = copies.next_moves(draining, replace(SERIES, run=RUN), history("ab", "ab"))
     assert (move.checkpoint.number, move.store, move.adds) == (1, "a", False)
-    assert stores.next_moves(draining, replace(SERIES, run=RUN), history("b", "ab")) == []
+    assert copies.next_moves(draining, replace(SERIES, run=RUN), history("b", "ab")) == []
 
 
 def test_a_successor_outranks_the_old_home_and_loses_its_run():

@@ -40,8 +40,8 @@ from checkpoint_pool.rpc.holder_calls import Ping, Presence
 from checkpoint_pool.rpc.link import Link
 from checkpoint_pool.rpc.tls import ClusterKey
 from checkpoint_pool.rules import paths
+from checkpoint_pool.rules.outlook import Sightings
 from checkpoint_pool.rules.paths import Look, PathLog
-from checkpoint_pool.rules.stores import Sightings
 from checkpoint_pool.store import health as store_health
 from checkpoint_pool.store.catalogue import Catalogue
 

@@ -24,7 +24,7 @@ from checkpoint_pool.model import places
 from checkpoint_pool.rpc import server
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.tls import ClusterKey
-from checkpoint_pool.rules.stores import Sightings
+from checkpoint_pool.rules.outlook import Sightings
 
 ELECTION_PERIOD = 3
 

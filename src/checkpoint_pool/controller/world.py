@@ -15,7 +15,7 @@ from checkpoint_pool.rpc.agent_calls import Reach
 from checkpoint_pool.rpc.client import Cluster, Peer, outcomes
 from checkpoint_pool.rpc.link import HEARTBEAT
 from checkpoint_pool.rpc.store_calls import Note
-from checkpoint_pool.rules.stores import Outlook, Sightings
+from checkpoint_pool.rules.outlook import Outlook, Sightings
 
 
 @dataclass

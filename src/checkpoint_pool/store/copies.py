@@ -9,12 +9,14 @@ from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.holder_calls import Check, Send
-from checkpoint_pool.rules import stores
-from checkpoint_pool.rules.stores import Move, Outlook
+from checkpoint_pool.rules import copies, stores
+from checkpoint_pool.rules.copies import Move
+from checkpoint_pool.rules.outlook import Outlook
 from checkpoint_pool.store.catalogue import Gone
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.dossiers import Dossiers
 from checkpoint_pool.store.state import State
+from checkpoint_pool.store.successions import Successions
 
 AT_ONCE = 4
 RETRY = 5
@@ -22,8 +24,9 @@ PERIOD = 3
 
 
 class Copies:
-    def __init__(self, state: State, checks: Checks, dossiers: Dossiers) -> None:
-        self._state, self._catalogue, self._checks, self._dossiers = state, state.catalogue, checks, dossiers
+    def __init__(self, state: State, checks: Checks, dossiers: Dossiers, successions: Successions) -> None:
+        self._state, self._catalogue, self._checks = state, state.catalogue, checks
+        self._dossiers, self._successions = dossiers, successions
         self._due: dict[str, None] = {}
         self._situations: dict[str, object] = {}
         self._work: tasks.Shared[None] = tasks.Shared()
@@ -67,12 +70,12 @@ class Copies:
         if (deputy := stores.deputy(outlook, series)) != series.deputy:
             series = self._catalogue.change(series.key, deputy=deputy)
         checkpoints = self._catalogue.checkpoints(series.key)
-        if absent := self._dossiers.absent(series, checkpoints):
+        if absent := self._successions.absent(series, checkpoints):
             self._dossiers.lacks(series.key, self._state.name, absent)
             checkpoints = self._catalogue.checkpoints(series.key)
-        moves = stores.next_moves(outlook, series, checkpoints, self._failed.get(series.key, ()))
+        moves = copies.next_moves(outlook, series, checkpoints, self._failed.get(series.key, ()))
         if not moves and self._failed.pop(series.key, set()):
-            moves = stores.next_moves(outlook, series, checkpoints)
+            moves = copies.next_moves(outlook, series, checkpoints)
         if moves:
             self._busy += 1
             self._work.start(series.key, partial(self._carry_out, series, checkpoints, moves))
@@ -80,7 +83,7 @@ class Copies:
             if series.key in self._state.locks:
                 self._due[series.key] = None
             else:
-                self._dossiers.hand_over(series, heir)
+                self._successions.hand_over(series, heir)
 
     async def _carry_out(self, series: Series, checkpoints: list[Checkpoint], moves: list[Move]) -> None:
         failure = None
@@ -113,7 +116,7 @@ class Copies:
         # A store that has had a damaged copy must first hear that it has it no longer.
         await self._dossiers.spread(series.key, {move.store})
         try:
-            sent = await self._state.store(source).ask(send(stores.bases(checkpoints, move, source), check))
+            sent = await self._state.store(source).ask(send(copies.bases(checkpoints, move, source), check))
         except Refused:
             if checkpoint.state != "good":
                 raise
@@ -141,6 +144,6 @@ class Copies:
         for planned in moves:
             series, now = self._catalogue.series(series.key), self._catalogue.checkpoint(series.key, checkpoint.number)
             checkpoints = self._catalogue.checkpoints(series.key)
-            move = stores.removal(self._state.outlook(series.pool), series, checkpoints, now, planned.rank)
+            move = copies.removal(self._state.outlook(series.pool), series, checkpoints, now, planned.rank)
             if move and now.state == planned.checkpoint.state:
                 self._checks.drop_copy(series, now.number, move.rank, move.store)

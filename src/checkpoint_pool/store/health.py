@@ -11,7 +11,8 @@ from checkpoint_pool.model.status import Link
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.health_calls import Echo, StorePulse, StoreVitals
 from checkpoint_pool.rpc.server import Relayed
-from checkpoint_pool.rules.stores import Outlook, wanted_copies
+from checkpoint_pool.rules.copies import wanted_copies
+from checkpoint_pool.rules.outlook import Outlook
 from checkpoint_pool.rules.tally import Tally
 from checkpoint_pool.store.state import State
 

@@ -6,7 +6,7 @@ from checkpoint_pool.model.reports import CheckpointReport, EventReport, RunRepo
 from checkpoint_pool.model.series import SEED, Checkpoint, Series
 from checkpoint_pool.rpc.user_calls import ListCheckpoints, ListSeries, Locate, Show, Standing, Standings
 from checkpoint_pool.rules import story
-from checkpoint_pool.rules.stores import Outlook
+from checkpoint_pool.rules.outlook import Outlook
 from checkpoint_pool.store import lookup
 from checkpoint_pool.store.endings import Endings
 from checkpoint_pool.store.state import State

@@ -13,7 +13,7 @@ from checkpoint_pool.model import places
 from checkpoint_pool.rpc import server
 from checkpoint_pool.rpc.client import Cluster, Itself
 from checkpoint_pool.rpc.tls import ClusterKey
-from checkpoint_pool.rules.stores import Sightings
+from checkpoint_pool.rules.outlook import Sightings
 from checkpoint_pool.store import boots
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.checks import Checks
@@ -35,6 +35,7 @@ from checkpoint_pool.store.reading import Reading
 from checkpoint_pool.store.snapshots import Snapshots
 from checkpoint_pool.store.starts import Starts
 from checkpoint_pool.store.state import State
+from checkpoint_pool.store.successions import Successions
 from checkpoint_pool.store.sweep import Sweep
 from checkpoint_pool.store.switches import Switches
 from checkpoint_pool.store.transfer import Transfer
@@ -74,12 +75,12 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
         sightings=Sightings(config, time.monotonic()),
         wake=wake,
     )
-    inspection, checks = Inspection(state), Checks(state)
-    dossiers, endings = Dossiers(state, checks), Endings(state, checks)
+    inspection, checks, successions = Inspection(state), Checks(state), Successions(state)
+    dossiers, endings = Dossiers(state, checks, successions), Endings(state, checks)
     snapshots, neighbours = Snapshots(state, checks, dossiers), Neighbours(state, endings)
     sweep, upkeep = Sweep(state, checks, endings, inspection), Upkeep(state, checks)
     routes = server.Routes(
-        *(Ledger(state), Switches(state), Crews(catalogue), neighbours, dossiers, sweep),
+        *(Ledger(state), Switches(state), Crews(catalogue), neighbours, successions, sweep),
         *(Starts(state, checks, endings, dossiers), Grants(state, checks), snapshots, endings),
         *(Health(state), Examiner(name, config, key)),
         *(Holding(state, inspection), Transfer(state, inspection), inspection),
@@ -96,7 +97,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     look_at_itself = partial(neighbours.greet, name)
     pressures = [Pressure(state, volumes, look_at_itself).step for volumes in state.pools.values()]
     cycles = [*woken, *map(tasks.Cycle, [neighbours.step, upkeep.scrub, upkeep.measure, *pressures])]
-    copies = Copies(state, checks, dossiers)
+    copies = Copies(state, checks, dossiers, successions)
 
     await boots.restore_exports(state)
     # A catalogue that was lost is rebuilt before anyone can take it for an empty one.

@@ -13,7 +13,7 @@ from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.rpc.client import Cluster, Itself, Peer
 from checkpoint_pool.rpc.holder_calls import Order
-from checkpoint_pool.rules.stores import Outlook, Sightings
+from checkpoint_pool.rules.outlook import Outlook, Sightings
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.exports import Exports
 from checkpoint_pool.store.volumes import Volumes, drawn

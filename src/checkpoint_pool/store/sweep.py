@@ -13,7 +13,7 @@ from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.series import SEED, Series
 from checkpoint_pool.model.units import HOUR, show_time
 from checkpoint_pool.rpc.holder_calls import Wanted
-from checkpoint_pool.rules import retention, stores
+from checkpoint_pool.rules import copies, retention, stores
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.endings import Endings
@@ -103,7 +103,7 @@ class Sweep:
                 return True
             return any(
                 call.holder in places
-                or outlook.copies(each) < stores.wanted_copies(outlook.pool, each)
+                or outlook.copies(each) < copies.wanted_copies(outlook.pool, each)
                 or not any(map(outlook.is_staying, places))
                 for each in self._catalogue.checkpoints(key)
                 for volume, places in zip(each.volumes, each.stores, strict=True)

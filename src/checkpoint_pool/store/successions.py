@@ -1,0 +1,170 @@
+"""Adopts the records that other stores send, and takes a series over or hands it on."""
+
+import logging
+import time
+
+from msgspec.structs import replace
+
+from checkpoint_pool.model.series import Checkpoint, Dossier, Series
+from checkpoint_pool.rpc.holder_calls import Return, Sync, Synced
+from checkpoint_pool.rpc.store_calls import Succeed
+from checkpoint_pool.rules import stores, succession
+from checkpoint_pool.store.state import State
+
+MOST_FAREWELLS = 1000
+SLACK = 10
+"""The controller and a deputy look at a store at different moments."""
+
+log = logging.getLogger(__name__)
+
+
+class Successions:
+    def __init__(self, state: State) -> None:
+        self._state, self._catalogue, self._followers = state, state.catalogue, state.catalogue.followers
+        self._farewells: dict[str, int] = {}
+        """The term in which each series went. An earlier home's word on it may still be on its way."""
+
+    async def sync(self, call: Sync) -> Synced:
+        newer, missing = [], {}
+        for name in {each.series.pool for each in call.dossiers}:
+            # Until then, what its tags say might be taken for the only records.
+            if name in self._state.pools and not self._state.pools[name].ready:
+                await self._state.pools[name].refresh()
+        with self._catalogue.together():
+            for dossier in call.dossiers:
+                if own := self.consider(dossier):
+                    newer.append(own)
+                elif absent := self.absent(dossier.series, dossier.checkpoints):
+                    missing[dossier.series.key] = sorted(absent)
+            for key, term in call.forgotten.items():
+                own = self._catalogue.dossier(key)
+                if own and own.series.term > term:
+                    newer.append(own)
+                elif own:
+                    self._catalogue.drop(own.series)
+                    self._farewells = {**dict(list(self._farewells.items())[-MOST_FAREWELLS:]), key: term}
+        self._state.wake()
+        return Synced(newer, missing, {each.series for each in self._catalogue.strays()})
+
+    def absent(self, series: Series, checkpoints: list[Checkpoint]) -> set[str]:
+        volumes = self._state.pools.get(series.pool)
+        named = {name for each in checkpoints for name in each.held_by(self._state.name)}
+        return named - volumes.present if volumes and volumes.ready else set()
+
+    def consider(self, dossier: Dossier) -> Dossier | None:
+        """Adopts another store's records of a series, or gives this store's if they are the better."""
+        series, me = dossier.series, self._state.name
+        own = self._catalogue.dossier(series.key)
+        if own and own.version >= dossier.version:
+            return own if own.version > dossier.version else None
+        left = self._catalogue.holdings.facts(f"left/{series.key}").get("") if own is None else None
+        if left and series.home == me and series.term < int(left):
+            return None
+        if series.key in self._farewells and series.term <= self._farewells[series.key]:
+            return None
+        takes_part = me in stores.involved(series, dossier.checkpoints)
+        if own is None and (not takes_part or (series.home == me and self._followers.is_owed_farewell(series.key))):
+            return None
+        self._catalogue.adopt(dossier, succession.strays(own, dossier, me) if own else [])
+        if own and own.series.authority != series.authority:
+            log.info("series %s is now kept by %s", series.key, series.home)
+            self._followers.owe_again(series.key)
+        if series.home == me:
+            self._take_charge(dossier, "")
+            self._welcome(series.key, self._catalogue.strays(series.key))
+            self._catalogue.clear_strays(series.key)
+        else:
+            self.let_go(dossier)
+        self._state.wake()
+        return None
+
+    def let_go(self, dossier: Dossier) -> None:
+        """Of a series in which this store has no part any more."""
+        series = dossier.series
+        if self._state.name not in stores.involved(series, dossier.checkpoints) and not self._catalogue.strays(
+            series.key
+        ):
+            # One that still takes this store for the home would have it take charge, as after a lost catalogue.
+            if set(self._followers.of(series.key)) - {series.home}:
+                self._catalogue.holdings.set_fact(f"left/{series.key}", str(series.term))
+            self._catalogue.drop(series)
+            for store in self._followers.of(series.key):
+                self._followers.release(series.key, store)
+
+    def _take_charge(self, dossier: Dossier, why: str, behind: str = "") -> None:
+        me, key = self._state.name, dossier.series.key
+        series = replace(succession.succeeded(dossier, me), behind=behind or dossier.series.behind)
+        self._catalogue.assume(series)
+        self._followers.add(
+            key, {dossier.series.home, *dossier.followers, *stores.involved(series, dossier.checkpoints)} - {me}
+        )
+        self._followers.owe_again(key)
+        if why:
+            self._catalogue.note(
+                series, "detected" if series.state == "active" else "moved", f"{why}, so {me} takes over"
+            )
+
+    async def succeed(self, call: Succeed) -> None:
+        me, pool = self._state.name, self._state.pool(call.pool).pool
+        sightings, now = self._state.sightings, time.monotonic()
+        current = {
+            store
+            for store, silence in call.lost.items()
+            if store in self._state.caught_up and sightings.silence(store, call.pool, now) <= silence + SLACK
+        }
+        for store in call.lost.keys() & sightings.problems.keys():
+            sightings.give_up(store, call.pool)
+        for key in self._catalogue.followed(
+            call.pool, [each for each in pool.stores if each not in call.lost or each == me]
+        ):
+            dossier = self._catalogue.dossier(key)
+            assert dossier
+            series = dossier.series
+            # With neither of them left in the pool, nobody else would ever look after what is still here.
+            orphaned = not {series.home, series.deputy} & set(pool.stores)
+            if series.deputy == me or (
+                orphaned and me == min(stores.involved(series, dossier.checkpoints) & set(pool.stores), default="")
+            ):
+                with self._catalogue.together():
+                    self._take_charge(
+                        dossier,
+                        f"{series.home} is lost",
+                        "" if series.home in current or series.home not in pool.stores else series.home,
+                    )
+        self._state.wake()
+
+    def hand_over(self, series: Series, store: str) -> None:
+        with self._catalogue.together():
+            self._catalogue.note(series, "moved", f"{self._state.name} is being drained, so {store} takes over")
+            dossier = self._catalogue.dossier(series.key)
+            assert dossier
+            self._catalogue.put(succession.succeeded(dossier, store))
+
+    async def take_back(self, call: Return) -> None:
+        with self._catalogue.together():
+            self._welcome(call.series, call.checkpoints)
+
+    def _welcome(self, key: str, strays: list[Checkpoint]) -> None:
+        for stray in strays:
+            series, checkpoints = self._catalogue.series(key), self._catalogue.checkpoints(key)
+            if guess := succession.stand_in(checkpoints, stray):
+                self._catalogue.discard(series, guess)
+                checkpoints.remove(guess)
+                # The old home has sealed every rank, but the others may have no manifest yet.
+                places = tuple(tuple(dict.fromkeys(a + b)) for a, b in zip(guess.stores, stray.stores, strict=True))
+                stray = replace(
+                    stray,
+                    stores=places,
+                    size=None,
+                    pinned=stray.pinned or guess.pinned,
+                    deleted=stray.deleted or guess.deleted,
+                )
+            checkpoint = succession.welcomed(series, checkpoints, stray)
+            if any(each.number == checkpoint.number for each in checkpoints):
+                self._catalogue.change_checkpoint(
+                    key, checkpoint.number, volumes=checkpoint.volumes, stores=checkpoint.stores
+                )
+                continue
+            self._catalogue.add(checkpoint)
+            self._catalogue.change(key, numbered=max(series.numbered, checkpoint.number))
+            self._catalogue.note(series, "returned", f"{checkpoint.ref(series)} is back from a store that was away")
