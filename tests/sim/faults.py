@@ -85,7 +85,7 @@ async def split(config):
     own = [(host, hosts[name], ("mgmt", "fabric")) for name in config.stores if name != host.name]
     log.info("cut: %s and the other stores", host.name)
     network.cuts += own
-    await asyncio.sleep(dice.uniform(1, 40))
+    await asyncio.sleep(dice.uniform(0, dice.choice([5, 40])))
     log.info("cut: %s and the head", host.name)
     network.cuts += (more := [(host, dice.choice([hosts["head"], None]), ("mgmt", "fabric"))])
     await asyncio.sleep(dice.uniform(1, 3) * LOST_AFTER)

@@ -18,6 +18,7 @@ class Surveys:
         self._world = world
         self._asking: dict[str, asyncio.Task[Inventory]] = {}
         self._tokens: dict[str, str] = {}
+        self._receipts: dict[str, str] = {}
         self._told: dict[tuple[str, str], frozenset[str]] = {}
         self._telling: tasks.Shared[None] = tasks.Shared()
         self.down: dict[str, tuple[float, str]] = {}
@@ -28,7 +29,8 @@ class Surveys:
         world = self._world
         for name, store in world.cluster.stores.items():
             if name not in self._asking:
-                self._asking[name] = asyncio.create_task(store.ask(Survey(self._tokens.get(name, ""))))
+                call = Survey(self._tokens.get(name, ""), self._receipts.get(name, ""))
+                self._asking[name] = asyncio.create_task(store.ask(call))
         if self._asking:
             expected = [self._asking[name] for name in self._asking.keys() - self.down]
             await asyncio.wait(expected or self._asking.values(), timeout=2)
@@ -45,7 +47,7 @@ class Surveys:
                 continue
             world.series[name], world.footprints[name] = inventory.series, inventory.footprints
             world.sightings.heard(name, inventory.loads, time.monotonic())
-            self._tokens[name] = inventory.token
+            self._tokens[name], self._receipts[name] = inventory.token, inventory.receipt
             self.down.pop(name, None)
         self._drop_deposed()
         self._arrange_successions()

@@ -152,6 +152,8 @@ class Series(Struct, frozen=True, kw_only=True):
     successions: tuple[Succession, ...] = ()
     behind: str = ""
     """The lost home from which these records may not have had the last changes."""
+    witnessed: bool = False
+    """The deputy has heard that there are checkpoints, or knows that it is behind."""
     state: Literal["active", "ended", "deleted"] = "active"
     run: Run | None = None
     numbered: int = 0

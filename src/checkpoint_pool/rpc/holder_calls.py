@@ -173,10 +173,14 @@ class Presence(Struct, frozen=True):
     """The volumes of runs that it cannot go on serving: the series, why, and whether it is for lack of room."""
     owing: set[str]
     """The stores that it has records to send to."""
+    overdue: bool = False
+    """The store that asks has missed the first checkpoint of a series."""
 
 
 class Ping(Call[Presence], frozen=True):
     limit: ClassVar[float | None] = 8
+    store: str = ""
+    """The one that asks, if it is a store."""
 
 
 class Synced(Struct, frozen=True):

@@ -32,12 +32,15 @@ class Inventory(Struct, frozen=True):
     footprints: dict[str, list[tuple[int, str, int]]]
     """For each pool with quotas: a uid, an account, and the bytes of their series."""
     token: str
+    receipt: str = ""
+    """Drawn for each answer. The next survey gives it back, so that the store knows that it was heard."""
 
 
 class Survey(Call[Inventory], frozen=True):
     limit: ClassVar[float | None] = 15
     token: str = ""
     """The store's last, if the controller has had no other store take over from it since."""
+    receipt: str = ""
 
 
 class Active(Call[list[Series]], frozen=True):

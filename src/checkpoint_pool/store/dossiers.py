@@ -1,6 +1,7 @@
 """Keeps the stores that hold a series' volumes up to date with its records, so that one of them can take over."""
 
 import asyncio
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -17,6 +18,8 @@ AT_ONCE = 40
 PERIOD = 3
 COURTESY = 3
 """How long a save or a start waits for a deputy that holds none of its volumes."""
+WITNESS_WAIT = 35
+"""Longer than a deputy's trust takes to lapse, and shorter than an agent waits for its checkpoint."""
 
 
 class Dossiers:
@@ -51,6 +54,26 @@ class Dossiers:
         if courtesy:
             await asyncio.wait([courtesy], timeout=COURTESY)
         self._catalogue.require_home(self._catalogue.series(key))
+
+    async def require_witness(self, key: str) -> None:
+        """A deputy that took over with no checkpoint on record, and no doubt of that, would start the job empty."""
+        revision, trust, deadline = self._catalogue.revision(key), self._state.trust, time.monotonic() + WITNESS_WAIT
+        while True:
+            series = self._catalogue.require_home(self._catalogue.series(key))
+            if series.witnessed or not series.deputy:
+                return
+            if not self._followers.is_short_of(key, series.deputy, revision):
+                break
+            trust.revoke(series.deputy)
+            if trust.has_lapsed(series.deputy, series.pool):
+                break
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"{series.deputy} does not answer, and may go on with {series.title} without its first checkpoint. "
+                    f"Save again when {self._state.name} reaches it or the controller"
+                )
+            await asyncio.sleep(0.2)
+        self._catalogue.change(key, witnessed=True)
 
     def doubters(self, series: Series) -> list[str]:
         """The stores that may have taken the series over while this one was away."""

@@ -57,6 +57,9 @@ class Followers:
     def doubt(self, key: str | None = None) -> None:
         self._db.execute("UPDATE followers SET doubt = 1 WHERE series = ?1 OR ?1 IS NULL", (key,))
 
+    def doubters(self) -> set[str]:
+        return {store for (store,) in self._db.execute("SELECT DISTINCT store FROM followers WHERE doubt")}
+
     def doubted(self, key: str) -> list[str]:
         return [
             store for (store,) in self._db.execute("SELECT store FROM followers WHERE series = ? AND doubt", (key,))

@@ -23,13 +23,25 @@ RECENT = 300
 class Ledger:
     def __init__(self, state: State) -> None:
         self._state, self._catalogue = state, state.catalogue
+        self._receipt, self._answered = "", 0.0
+        self._serving: list[str] = []
 
     async def survey(self, call: Survey) -> Inventory:
         state, catalogue = self._state, self._catalogue
         token = self._vouched(call.token)
         notices = [Notice(event, catalogue.series(event.series).claim) for event in catalogue.untold()]
         footprints = {name: catalogue.footprints(name) for name, each in state.pools.items() if each.pool.quotas}
-        return Inventory(catalogue.of_interest(time.time() - RECENT), notices, state.loads(), footprints, token)
+        loads = state.loads()
+        receipt = self._renewed(call.receipt, [name for name, load in loads.items() if not load.problem])
+        return Inventory(catalogue.of_interest(time.time() - RECENT), notices, loads, footprints, token, receipt)
+
+    def _renewed(self, receipt: str, serving: list[str]) -> str:
+        if receipt == self._receipt:
+            doubters = self._catalogue.followers.doubters()
+            for pool in self._serving:
+                self._state.trust.surveyed(pool, set(self._state.config.pool(pool).stores) - doubters, self._answered)
+        self._receipt, self._answered, self._serving = secrets.token_hex(8), time.monotonic(), serving
+        return self._receipt
 
     def _vouched(self, offered: str) -> str:
         """A deputy takes over only when the controller has missed this store for long. Otherwise it must be asked."""

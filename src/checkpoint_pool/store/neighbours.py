@@ -24,7 +24,9 @@ class Neighbours:
     async def ping(self, call: Ping) -> Presence:
         exports = self._state.exports.records.values()
         broken = {each.volume: (each.series, each.broken, each.stopped) for each in exports if each.broken}
-        return Presence(self._incarnation, self._state.loads(), broken, self._state.catalogue.followers.behind())
+        owing = self._state.catalogue.followers.behind()
+        overdue = self._state.trust.answer(call.store, owing, time.monotonic())
+        return Presence(self._incarnation, self._state.loads(), broken, owing, overdue)
 
     async def step(self) -> float:
         for store in self._names:
@@ -34,7 +36,7 @@ class Neighbours:
     async def greet(self, store: str) -> None:
         state = self._state
         try:
-            presence = await state.store(store).ask(Ping())
+            presence = await state.store(store).ask(Ping(state.name))
         except Failure as failure:
             return state.sightings.missed(store, str(failure))
         was_away = store in state.sightings.problems
@@ -43,9 +45,11 @@ class Neighbours:
         incarnation = f"{presence.incarnation} {[name for name, load in presence.loads.items() if not load.problem]}"
         if store != state.name and self._met.get(store) != incarnation:
             state.catalogue.followers.owe_everything(store)
+        # One that has restarted no longer knows who is overdue.
+        if was_away or presence.overdue or self._met.get(store) != incarnation:
+            state.caught_up.discard(store)
         self._met[store] = incarnation
         if was_away:
-            state.caught_up.discard(store)
             state.wake()
         if state.name not in presence.owing:
             state.caught_up.add(store)

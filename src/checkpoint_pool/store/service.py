@@ -1,6 +1,7 @@
 """`sckpt store`"""
 
 import asyncio
+import math
 import time
 from functools import partial
 
@@ -12,8 +13,10 @@ from checkpoint_pool.examination.host import Examiner
 from checkpoint_pool.model import places
 from checkpoint_pool.rpc import server
 from checkpoint_pool.rpc.client import Cluster, Itself
+from checkpoint_pool.rpc.holder_calls import Ping
 from checkpoint_pool.rpc.tls import ClusterKey
 from checkpoint_pool.rules.outlook import Sightings
+from checkpoint_pool.rules.trust import Trust
 from checkpoint_pool.store import boots
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.checks import Checks
@@ -73,6 +76,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
         cluster=Cluster(config, key),
         itself=Itself(name),
         sightings=Sightings(config, time.monotonic()),
+        trust=Trust(time.monotonic(), Ping.limit or math.inf),
         wake=wake,
     )
     inspection, checks, successions = Inspection(state), Checks(state), Successions(state)

@@ -12,6 +12,7 @@ from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.holder_calls import Stretch
 from checkpoint_pool.rpc.store_calls import Checked, Frozen, Grow, Snapshot
 from checkpoint_pool.rules import admission, stores
+from checkpoint_pool.rules.retention import AUTOMATIC
 from checkpoint_pool.store.catalogue import Gone
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.dossiers import Dossiers
@@ -55,15 +56,22 @@ class Snapshots:
             if not await channel.receive(bool, FREEZE_WAIT):
                 raise Unavailable("a volume was thawed before the snapshot, or its node fell silent")
             series, _ = self._catalogue.live(call.series, call.epoch)
+            earlier = self._catalogue.checkpoints(series.key)
+            is_first = not any(each.state in ("good", "checking") and not each.deleted for each in earlier)
             with self._catalogue.together():
                 self._catalogue.add(checkpoint)
                 self._catalogue.change_run(series.key, run.epoch, last_checkpoint=checkpoint.time)
                 self._catalogue.change(
-                    series.key, fruitful_epoch=run.epoch, saves=series.saves or call.reason == "save"
+                    series.key,
+                    fruitful_epoch=run.epoch,
+                    saves=series.saves or call.reason == "save",
+                    witnessed=series.witnessed and not is_first,
                 )
             # The deputy learns the number now, so that it neither uses it again nor hides the loss.
             await self._dossiers.spread(series.key, {store for store, _ in origins})
         self._checks.start(series, checkpoint)
+        if call.reason not in AUTOMATIC:
+            await self._dossiers.require_witness(series.key)
         return checkpoint
 
     async def _keep_pace(self, series: Series) -> None:

@@ -14,6 +14,7 @@ from checkpoint_pool.model.series import Series
 from checkpoint_pool.rpc.client import Cluster, Itself, Peer
 from checkpoint_pool.rpc.holder_calls import Order
 from checkpoint_pool.rules.outlook import Outlook, Sightings
+from checkpoint_pool.rules.trust import Trust
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.exports import Exports
 from checkpoint_pool.store.volumes import Volumes, drawn
@@ -29,6 +30,7 @@ class State:
     cluster: Cluster
     itself: Itself
     sightings: Sightings
+    trust: Trust
     wake: Callable[[], None]
     """Starts a sweep soon."""
     locks: tasks.Locks = field(default_factory=tasks.Locks)

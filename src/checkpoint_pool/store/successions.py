@@ -8,12 +8,10 @@ from msgspec.structs import replace
 from checkpoint_pool.model.series import Checkpoint, Dossier, Series
 from checkpoint_pool.rpc.holder_calls import Return, Sync, Synced
 from checkpoint_pool.rpc.store_calls import Succeed
-from checkpoint_pool.rules import stores, succession
+from checkpoint_pool.rules import stores, succession, trust
 from checkpoint_pool.store.state import State
 
 MOST_FAREWELLS = 1000
-SLACK = 10
-"""The controller and a deputy look at a store at different moments."""
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +108,7 @@ class Successions:
         current = {
             store
             for store, silence in call.lost.items()
-            if store in self._state.caught_up and sightings.silence(store, call.pool, now) <= silence + SLACK
+            if store in self._state.caught_up and trust.is_current(sightings.silence(store, call.pool, now), silence)
         }
         for store in call.lost.keys() & sightings.problems.keys():
             sightings.give_up(store, call.pool)
