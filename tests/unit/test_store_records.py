@@ -81,6 +81,20 @@ def test_records_outlive_the_process(catalogue, path):
     assert (again.runs("k1"), again.checkpoints("k1"), again.holdings.facts("boot.")) == ([RUN], [added], {"id": "b"})
 
 
+def test_a_departure_is_forgotten_a_month_after_the_last(catalogue):
+    holdings = catalogue.holdings
+    holdings.note_departure("once", 0)
+    holdings.note_departure("twice", 3)
+    holdings.age_departures(0)
+    holdings.note_departure("twice", 7)
+    holdings.age_departures(29 * DAY)
+    assert (holdings.departure("once"), holdings.departure("twice")) == (0, 7)
+    holdings.age_departures(31 * DAY)
+    assert (holdings.departure("once"), holdings.departure("twice")) == (None, 7)
+    holdings.age_departures(60 * DAY)
+    assert holdings.facts("left") == {}
+
+
 def test_a_catalogue_of_format_1_opens(path):
     restored(path, (DATA / "catalogue-1.sql").read_text())
     catalogue = Catalogue(path, "store1")

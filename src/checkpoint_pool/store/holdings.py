@@ -6,7 +6,10 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
+from checkpoint_pool.model.units import DAY
 from checkpoint_pool.store.database import together
+
+DEPARTURES_KEPT = 30 * DAY
 
 
 class Pending(Struct, frozen=True, kw_only=True):
@@ -96,3 +99,23 @@ class Holdings:
             self._db.execute("DELETE FROM facts WHERE name = ?", (name,))
         else:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+    def note_departure(self, key: str, term: int) -> None:
+        self.set_fact(f"left/{key}", str(term))
+        self.set_fact(f"left-since/{key}", None)
+
+    def departure(self, key: str) -> int | None:
+        """The term of a series when this store ceased to have a part in it."""
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (f"left/{key}",)).fetchone()
+        return int(row[0]) if row else None
+
+    def age_departures(self, now: float) -> None:
+        """Each is kept for `DEPARTURES_KEPT` from the first call that sees it."""
+        since = self.facts("left-since/")
+        with together(self._db):
+            for key in self.facts("left/"):
+                if key not in since:
+                    self.set_fact(f"left-since/{key}", str(now))
+                elif now - float(since[key]) > DEPARTURES_KEPT:
+                    self.set_fact(f"left/{key}", None)
+                    self.set_fact(f"left-since/{key}", None)

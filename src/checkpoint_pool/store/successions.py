@@ -55,8 +55,8 @@ class Successions:
         own = self._catalogue.dossier(series.key)
         if own and own.version >= dossier.version:
             return own if own.version > dossier.version else None
-        left = self._catalogue.holdings.facts(f"left/{series.key}").get("") if own is None else None
-        if left and series.home == me and series.term < int(left):
+        left = self._catalogue.holdings.departure(series.key) if own is None else None
+        if left is not None and series.home == me and series.term < left:
             return None
         if series.key in self._farewells and series.term <= self._farewells[series.key]:
             return None
@@ -84,7 +84,7 @@ class Successions:
         ):
             # One that still takes this store for the home would have it take charge, as after a lost catalogue.
             if set(self._followers.of(series.key)) - {series.home}:
-                self._catalogue.holdings.set_fact(f"left/{series.key}", str(series.term))
+                self._catalogue.holdings.note_departure(series.key, series.term)
             self._catalogue.drop(series)
             for store in self._followers.of(series.key):
                 self._followers.release(series.key, store)

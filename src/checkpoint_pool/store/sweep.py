@@ -54,6 +54,10 @@ class Sweep:
         if time.monotonic() >= self._next_review:
             self._next_review = time.monotonic() + HOUR
             self._catalogue.review_deleted()
+            # A store that is away, or has records yet to send, may still take this one for a series' home.
+            neighbours = {store for each in self._state.pools.values() for store in each.pool.stores}
+            if neighbours <= self._state.caught_up - self._state.sightings.problems.keys():
+                self._holdings.age_departures(now)
         for series in self._catalogue.due(now):
             # A job that is just taking the series over holds its lock.
             if series.key not in self._state.locks:
