@@ -105,6 +105,8 @@ class Editing:
             for each in doomed:
                 if each.pinned:
                     raise Refused(f"{each.ref(series)} is pinned: run `sckpt unpin {each.ref(series)}` first")
+            if call.now and series.state == "active" and series.deputy:
+                await self._announce_last(series, doomed[0])
             with self._catalogue.together():
                 self._delete(series, doomed, call.now)
                 if call.ref.number is None and call.now:
@@ -115,6 +117,19 @@ class Editing:
         if call.now:
             return f"removed {call.ref} for good"
         return f"removed {call.ref}. For {show_time(grace)}, `sckpt undelete {call.ref}` brings it back"
+
+    async def _announce_last(self, series: Series, doomed: Checkpoint) -> None:
+        """A deputy that took over and found a job's only checkpoint gone would call it damaged, and hold the job."""
+        others = [each for each in self._catalogue.checkpoints(series.key) if each.number != doomed.number]
+        if any(each.state in ("good", "checking") and not each.deleted for each in others):
+            return
+        self._delete(series, [doomed], for_good=False)
+        try:
+            await self._dossiers.spread(series.key, {series.deputy})
+        except Unavailable as error:
+            raise Failure(
+                f"{doomed.ref(series)} is removed, but not for good: {error}. Try again when {series.deputy} is back"
+            ) from None
 
     def _delete(self, series: Series, checkpoints: list[Checkpoint], for_good: bool) -> None:
         now = time.time()
