@@ -120,7 +120,8 @@ def _losses(facts):
             continue
         newer = [each for each in dossier.checkpoints if each.number > save.number] if dossier else []
         forfeits = sum(each.forfeited and each.line == save.line for each in facts.states.values())
-        kept = sum((each.state == "good" or each.reason == "save") and not each.deleted for each in newer) + forfeits
+        counted = [each for each in newer if each.state == "good" or each.reason == "save" or each.overtaken]
+        kept = sum(not each.deleted for each in counted) + forfeits
         if not dossier or save.pinned or kept < save.keep:
             yield f"lost: {save.line}@{save.number}, state {save.state}" + ", which is pinned" * save.pinned
 
