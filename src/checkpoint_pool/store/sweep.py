@@ -111,7 +111,8 @@ class Sweep:
                 or not any(map(outlook.is_staying, places))
                 for each in self._catalogue.checkpoints(key)
                 for volume, places in zip(each.volumes, each.stores, strict=True)
-                if volume == name
+                # With no store to copy it from, it would be waited for and never recorded.
+                if volume == name and places
             )
 
         return [name for name, key in call.volumes.items() if is_wanted(name, key)]
