@@ -13,7 +13,7 @@ from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.series import SEED, Series
 from checkpoint_pool.model.units import HOUR, show_time
 from checkpoint_pool.rpc.holder_calls import Wanted
-from checkpoint_pool.rules import retention, stores
+from checkpoint_pool.rules import copies, retention, stores
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.endings import Endings
@@ -54,6 +54,10 @@ class Sweep:
         if time.monotonic() >= self._next_review:
             self._next_review = time.monotonic() + HOUR
             self._catalogue.review_deleted()
+            # A store that is away, or has records yet to send, may still take this one for a series' home.
+            neighbours = {store for each in self._state.pools.values() for store in each.pool.stores}
+            if neighbours <= self._state.caught_up - self._state.sightings.problems.keys():
+                self._holdings.age_departures(now)
         for series in self._catalogue.due(now):
             # A job that is just taking the series over holds its lock.
             if series.key not in self._state.locks:
@@ -103,11 +107,12 @@ class Sweep:
                 return True
             return any(
                 call.holder in places
-                or outlook.copies(each) < stores.wanted_copies(outlook.pool, each)
+                or outlook.copies(each) < copies.wanted_copies(outlook.pool, each)
                 or not any(map(outlook.is_staying, places))
                 for each in self._catalogue.checkpoints(key)
                 for volume, places in zip(each.volumes, each.stores, strict=True)
-                if volume == name
+                # With no store to copy it from, it would be waited for and never recorded.
+                if volume == name and places
             )
 
         return [name for name, key in call.volumes.items() if is_wanted(name, key)]
