@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-DRILL = "sckpt drill --user user2 --large 8M --small 200"
+DRILL = "sckpt drill --pool fast --user user2 --large 8M --small 200"
 
 
 @pytest.mark.story

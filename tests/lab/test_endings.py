@@ -11,7 +11,10 @@ class TestJobsSideBySide:
     @pytest.fixture(scope="class")
     @classmethod
     def jobs(cls, shared_cluster):
-        submit = shared_cluster.submit
+        def submit(body, *options, **more):
+            # On a busy node a first write can settle before its save begins, and would take the first number.
+            return shared_cluster.submit(body, "--checkpoint-when=request", *options, **more)
+
         return {
             "TIMEOUT": submit(SAVE_THEN_WRITE + "await never", "--time=10"),
             "COMPLETED": submit(SAVE_THEN_WRITE),

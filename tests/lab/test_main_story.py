@@ -112,7 +112,6 @@ def test_writes_go_on_when_one_of_two_paths_is_cut(cluster, lab):
     job.ends()
 
 
-@pytest.mark.story
 def test_a_run_that_is_cut_off_cannot_change_what_the_next_one_sees(cluster, lab):
     job = cluster.submit(
         """

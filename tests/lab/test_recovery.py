@@ -50,7 +50,6 @@ def test_a_node_without_fabric_is_passed_over_and_named(cluster, lab):
     assert cluster.sh("head", f"squeue -h -t all -j {job.id} -o %x") == "n[2-3]\n"
 
 
-@pytest.mark.story
 def test_with_every_path_blocked_the_job_is_held_and_then_released(cluster, lab):
     job = start_on_n1(cluster, "--comment=mine")
     by_admin, by_owner = start_on_n1(cluster), start_on_n1(cluster)

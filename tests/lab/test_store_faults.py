@@ -77,7 +77,6 @@ def test_a_writing_job_goes_on_through_a_stores_clean_reboot(cluster, lab):
     assert cluster.read(job.id, "state") + cluster.read(job.id, "more") == "1\n2\n"
 
 
-@pytest.mark.story
 def test_restarting_every_service_leaves_a_running_job_alone(cluster):
     job = cluster.submit(
         "echo ready; await stopped; echo 1 > state; srun cat state; await started; echo 2 > state; sckpt save",

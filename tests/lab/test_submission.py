@@ -3,9 +3,8 @@
 import pytest
 from driver import until
 
-pytestmark = pytest.mark.story
 
-
+@pytest.mark.story
 class TestSubmission:
     @pytest.mark.parametrize("command", ["sbatch", "salloc", "srun"])
     def test_help_lists_the_options(self, shared_cluster, command):

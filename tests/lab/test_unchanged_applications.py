@@ -102,7 +102,6 @@ class TestPowerCut:
         assert found(jobs["save"]) == ("1 1", "1")
 
 
-@pytest.mark.story
 class TestRequeue:
     @pytest.fixture(scope="class")
     @classmethod
@@ -221,7 +220,6 @@ class TestModes:
         assert "1 2 3" in jobs["fifo"].output
 
 
-@pytest.mark.story
 def test_the_applications_own_check_falls_back_until_none_is_left(cluster):
     script = """
     first || { echo "found $(cat state)"; exit; }

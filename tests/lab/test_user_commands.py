@@ -62,8 +62,8 @@ class TestCommands:
         assert "second" in shared_cluster.refusal(f"sckpt get {job.id}:secnod /tmp/x")
 
     def test_pools_and_completion(self, shared_cluster, job):
-        (pool,) = shared_cluster.json("pools")
-        assert (pool["name"], pool["state"], pool["size"]) == ("fast", "up", 2**40)
+        pools = [(pool["name"], pool["state"], pool["size"]) for pool in shared_cluster.json("pools")]
+        assert pools == [("fast", "up", 2**40), ("safe", "up", 2**40)]
         asking = f"_SCKPT_COMPLETE=bash_complete COMP_WORDS='sckpt pin {job.id}@' COMP_CWORD=2 sckpt"
         assert shared_cluster.sh("head", asking, "user1").split() == [f"plain,{job.id}@{n}" for n in (1, 2, 3)]
 
