@@ -46,15 +46,21 @@ def received(cluster, host):
 
 
 def second_copy(cluster):
-    job = cluster.submit(f"{FILL}\nsckpt save --wait; await change\n{CHANGE}\nsckpt save; await end", pool="safe")
+    job = cluster.submit(
+        f"{FILL}\nsckpt save --wait; await change\n{CHANGE}\nsckpt save; await end",
+        "--checkpoint-when=request",
+        pool="safe",
+    )
     job.says(f"{job.id}@1", seconds=1800)
     source = job.home
     target = next(each for each in STORES if each != source)
     before = received(cluster, target)
     job.go("change")
     job.has(2, seconds=300)
+    saved = time.monotonic()
     until(lambda: cluster.json("list", f"{job.id}@2")[0]["state"] == "good", "its checksums", 600)
     began = time.monotonic()
+    print(f"Checksums of 2 GiB, which the copy waits for: {began - saved:.0f} s")
     until(lambda: cluster.json("list", f"{job.id}@2")[0]["copies"] == 2, "its copy", 600)
     seconds, sent, changed = time.monotonic() - began, received(cluster, target) - before, 1638 * CHUNK
     print(
@@ -75,9 +81,7 @@ def second_copy(cluster):
         address = f"192.0.2.1{target[-1]}"
         cluster.sh(source, f"rsync -a --inplace --no-whole-file --fsync -e '{SSH}' /mnt/ {address}:/mnt/", timeout=1800)
         theirs, sent = time.monotonic() - began, received(cluster, target) - before
-        print(
-            f"rsync --inplace: {sent / MIB:.1f} MiB, {sent / changed:.3f} times, {theirs:.0f} s, {theirs / seconds:.1f} times as long"
-        )
+        print(f"rsync --inplace: {sent / MIB:.1f} MiB, {sent / changed:.3f} times, {theirs:.0f} s")
     finally:
         close()
         together(lambda store: cluster.sh(store, "umount /mnt; lvremove -qy sckpt-safe/rsync"), STORES)
