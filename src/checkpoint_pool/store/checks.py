@@ -128,7 +128,8 @@ class Checks:
             damage = {store: found[rank, store].damage for store in stores if (rank, store) in found}
             if all(damage.values()):
                 for store in set(stores) - damage.keys():
-                    if not outlook.is_lost(store):
+                    # With nothing to fall back on, giving up a lost store's copy would only hold the job for good.
+                    if not outlook.is_lost(store) or (store in outlook.loads and self._is_last(checkpoint)):
                         raise Unavailable(
                             f"one copy of {checkpoint.ref(series)} is damaged, and {outlook.problem(store)}"
                         )
@@ -144,6 +145,11 @@ class Checks:
                 verify_seconds=time.monotonic() - began,
                 unverified=tuple({each for stores in checkpoint.stores for each in stores if not outlook.is_up(each)}),
             )
+
+    def _is_last(self, checkpoint: Checkpoint) -> bool:
+        checkpoints = self._catalogue.checkpoints(checkpoint.series)
+        sound = [each.number for each in checkpoints if each.state in ("good", "checking") and not each.deleted]
+        return sound == [checkpoint.number]
 
     def drop_copy(self, series: Series, number: int, rank: int, store: str, damage: str = "") -> None:
         """Unless it is the last. One that is wanted is then made again from another."""
