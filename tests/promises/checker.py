@@ -58,6 +58,8 @@ def _resumes(facts):
         if start.source and not _descends(facts, state, start.source):
             yield f"foreign: {what} found state {state}, which does not come from {start.source}"
         for save in saves:
+            if _made_way(facts, save) and any(not each.files and each.time > save.time for each in earlier):
+                continue
             if not _descends(facts, state, save.state) and not _was_cut_off(facts, save, start.time):
                 yield f"stale: {what} found state {state}, though {save.state} was saved as @{save.number}"
         for other in earlier:
