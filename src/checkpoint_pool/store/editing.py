@@ -9,6 +9,7 @@ from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.user_calls import Extend, Pin, Remove, Resize, Undelete, Verify
 from checkpoint_pool.rules import admission, retention
+from checkpoint_pool.rules.succession import REBUILT
 from checkpoint_pool.store import lookup
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.dossiers import Dossiers
@@ -53,6 +54,10 @@ class Editing:
         return [self._catalogue.change_checkpoint(series.key, each, pinned=True).ref(series) for each in numbers]
 
     async def pin(self, call: Pin) -> CheckpointReport:
+        series = lookup.series_of(self._catalogue, call.uid, call.ref)
+        # Rebuilt records name no deputy, and any other store's would replace them.
+        if series.term == REBUILT:
+            await self._dossiers.require_undisputed(series)
         series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
         with self._catalogue.together():
             checkpoint = self._catalogue.change_checkpoint(series.key, checkpoint.number, pinned=call.pinned)
