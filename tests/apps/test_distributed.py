@@ -21,7 +21,8 @@ class Distributed(Example):
         for path in (self.folder, *self.folder.iterdir()):
             shutil.chown(path, USERS["user1"], USERS["user1"])
         stalling = {"LD_PRELOAD": software.STALL, "STALLS": f"/home/user1/{role}"} if stops else {}
-        variables = shlex.join(f"{key}={value}" for key, value in (software.ENVIRONMENT | stalling).items())
+        environment = software.ENVIRONMENT | stalling | {"USE_LIBUV": "0"}  # Debian builds PyTorch without it.
+        variables = shlex.join(f"{key}={value}" for key, value in environment.items())
         submit = f"sbatch --parsable --open-mode=append --partition={partition} job.sh --steps 30 --every 10"
         id_ = cluster.sh("head", f"cd ~/{role} && env {variables} {submit}", "user1").strip()
         super(Example, self).__init__(cluster, id_, "user1", "")

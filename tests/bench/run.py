@@ -1,4 +1,4 @@
-"""`make bench`: each figure beside its baseline, in one lab run. `PARTS="copy layouts"` runs some alone."""
+"""`make bench`: each figure beside its baseline, in one lab run. `PARTS="copy shared"` runs some alone."""
 
 import sys
 
@@ -13,7 +13,8 @@ PARTS = {
     "watching": basics.report_watching,
     "commands": basics.report_commands,
     "copy": stores.second_copy,
-    "layouts": stores.layouts,
+    "per-node": stores.per_node,
+    "shared": stores.shared,
 }
 # These are measured while `recovery` waits for Slurm's timers.
 WITHIN_RECOVERY = ("watching", "commands")

@@ -11,6 +11,7 @@ MIB = 1 << 20
 CHUNK = 64 << 10
 MEGABITS = 20
 """Slow enough that the links, and not the emulated processors, set the pace."""
+EVERY_NODE = "PartitionName=all Nodes=n[1-4]"
 
 # No block repeats, and making the bytes costs little.
 FILL = """python3 -c "
@@ -110,16 +111,18 @@ def limit(cluster, hosts, megabits):
             cluster.lab.limit(host, net, megabits)
 
 
-def layouts(cluster, rounds=3):
-    cluster.lab.configure_slurm(["PartitionName=all Nodes=n[1-4]"])
-    ranked = "--checkpoint-layout=per-node"
-    jobs = [
-        on_four_nodes(cluster, ranked, pool="fast"),
-        on_four_nodes(cluster, ranked, pool="safe"),
-        on_four_nodes(cluster, pool="fast"),
-    ]
-    (_, one_store), (_, two_stores), (_, shared) = jobs
+def finish(cluster, *jobs):
+    for job in jobs:
+        job.go("end")
+    for job in jobs:
+        job.ends()
+        cluster.sckpt("rm", "--now", job.id)
 
+
+def per_node(cluster, rounds=3):
+    cluster.lab.configure_slurm([EVERY_NODE])
+    first, one_store = on_four_nodes(cluster, "--checkpoint-layout=per-node", pool="fast")
+    second, two_stores = on_four_nodes(cluster, "--checkpoint-layout=per-node", pool="safe")
     limit(cluster, STORES, MEGABITS)
     pairs = [
         (write_everywhere(cluster, one_store, 12), write_everywhere(cluster, two_stores, 12)) for _ in range(rounds)
@@ -129,7 +132,21 @@ def layouts(cluster, rounds=3):
     print(
         f"per-node, Mbit/s with links of {MEGABITS}: one store {spread(one)}, two {spread(two)}: {median(two) / median(one):.2f} times"
     )
+    finish(cluster, first, second)
 
+
+def write_with_early_writeback(cluster, directory, mebibytes):
+    """The first node passes data on as it arrives, as it does by default once a tenth of its memory is dirty."""
+    ratio = cluster.sh("n1", "cd /proc/sys/vm; cat dirty_background_ratio; echo 262144 > dirty_background_bytes")
+    try:
+        return write_everywhere(cluster, directory, mebibytes)
+    finally:
+        cluster.sh("n1", f"echo {int(ratio)} > /proc/sys/vm/dirty_background_ratio")
+
+
+def shared(cluster, rounds=3):
+    cluster.lab.configure_slurm([EVERY_NODE])
+    job, directory = on_four_nodes(cluster, pool="fast")
     # Plain NFS from a server with the same two links, of which a mount uses one.
     cluster.sh(
         "store2",
@@ -137,20 +154,18 @@ def layouts(cluster, rounds=3):
         mkdir -p /srv/plain; exportfs -i -o rw,sync,no_root_squash,no_subtree_check 192.0.2.0/24:/srv/plain""",
     )
     together(lambda node: cluster.sh(node, "mount -t nfs4 192.0.2.12:/srv/plain /mnt"), NODES)
+    ways = {
+        "shared": lambda: write_everywhere(cluster, directory, 16),
+        "shared, with early writeback": lambda: write_with_early_writeback(cluster, directory, 16),
+        "Plain NFS": lambda: write_everywhere(cluster, "/mnt", 6),
+    }
     try:
         limit(cluster, ["n1", "store2"], MEGABITS)
-        pairs = [(write_everywhere(cluster, shared, 16), write_everywhere(cluster, "/mnt", 6)) for _ in range(rounds)]
+        rows = [[write() for write in ways.values()] for _ in range(rounds)]
     finally:
         limit(cluster, ["n1", "store2"], None)
         together(lambda node: cluster.sh(node, "umount /mnt"), NODES)
         cluster.sh("store2", "systemctl stop nfs-server nfs-mountd; systemctl mask nfs-server; rm -r /srv/plain")
-    ours, plain = zip(*pairs, strict=True)
-    print(
-        f"shared on four nodes, Mbit/s: {spread(ours)}, {median(ours) / 2 / MEGABITS:.0%} of the first node's two links"
-    )
-    print(f"Plain NFS from a server with such links: {spread(plain)}")
-    for job, _ in jobs:
-        job.go("end")
-    for job, _ in jobs:
-        job.ends()
-        cluster.sckpt("rm", "--now", job.id)
+    for way, rates in zip(ways, zip(*rows, strict=True), strict=True):
+        print(f"{way}, four nodes, Mbit/s: {spread(rates)}, {median(rates) / 2 / MEGABITS:.0%} of two links")
+    finish(cluster, job)
