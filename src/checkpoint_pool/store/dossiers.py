@@ -107,10 +107,9 @@ class Dossiers:
         with self._catalogue.together():
             for key, sent in found.items():
                 now = self._catalogue.find(key)
-                if sent is None or now is None:
-                    if sent is None:
-                        self._followers.release(key, store)
-                elif now.authority == sent.series.authority:
+                if sent is None:
+                    self._followers.release(key, store)
+                elif now is not None and now.authority == sent.series.authority:
                     self._followers.acknowledged(key, store, sent.revision)
                     if now.behind == store and now.home == self._state.name and key not in reply.straying:
                         self._catalogue.change(key, behind="")
@@ -133,8 +132,9 @@ class Dossiers:
 
     def lacks(self, key: str, store: str, volumes: set[str]) -> None:
         series = self._catalogue.find(key)
-        for each in self._catalogue.checkpoints(key) if series and series.home == self._state.name else ():
-            assert series
+        if series is None or series.home != self._state.name:
+            return
+        for each in self._catalogue.checkpoints(key):
             for rank in (rank for rank, name in enumerate(each.volumes) if name in volumes & each.held_by(store)):
                 if each.unsealed:
                     self._catalogue.discard(series, each)
