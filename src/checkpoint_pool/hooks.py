@@ -14,10 +14,28 @@ from checkpoint_pool import AGENT_SOCKET, Failure, request
 
 CONTROLLER_SOCKET = "/run/checkpoint-pool/controller.sock"
 JOBS = "/run/checkpoint-pool/jobs"
+HOOKS = "/run/checkpoint-pool/hooks"
 PROLOG_LIMIT = 900
 EPILOG_LIMIT = 45
 """After this many seconds the agent goes on alone."""
 _SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
+
+
+class _Mark:
+    """A file that outlives the hook only if it is killed. The agent then has the node's drain undone."""
+
+    def __init__(self, hook: str) -> None:
+        self._path: str | None = f"{HOOKS}/{hook}.{os.environ['SLURM_JOB_ID']}.{os.getpid()}"
+
+    def __enter__(self) -> None:
+        try:
+            open(self._path or "", "w").close()
+        except OSError:  # The agent has never run.
+            self._path = None
+
+    def __exit__(self, *_: object) -> None:
+        if self._path:
+            os.unlink(self._path)
 
 
 def prolog_slurmctld(scontrol: str, slurm_conf: str = "") -> None:
@@ -28,11 +46,13 @@ def prolog_slurmctld(scontrol: str, slurm_conf: str = "") -> None:
 
 
 def prolog(scontrol: str) -> None:
-    _start(AGENT_SOCKET, "Prolog", scontrol)
+    with _Mark("Prolog"):
+        _start(AGENT_SOCKET, "Prolog", scontrol)
 
 
 def epilog() -> None:
-    _hint(AGENT_SOCKET, "Epilog", time.monotonic() + _allowed(EPILOG_LIMIT), job=int(os.environ["SLURM_JOB_ID"]))
+    with _Mark("Epilog"):
+        _hint(AGENT_SOCKET, "Epilog", time.monotonic() + _allowed(EPILOG_LIMIT), job=int(os.environ["SLURM_JOB_ID"]))
 
 
 def epilog_slurmctld() -> None:

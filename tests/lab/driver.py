@@ -1,12 +1,15 @@
 """Drives the lab as its users and its administrator do."""
 
 import json
+import re
 import secrets
 import shlex
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import observer
 import yaml
+from promises import checker
 
 from checkpoint_pool.lab import installation, shaping
 
@@ -23,21 +26,8 @@ first() { [ -z "$SLURM_RESTART_COUNT" ]; }
 cd "${CHECKPOINT_DIR:-.}"
 """
 
-_LEFT_ON_NODE = """
-grep /run/checkpoint-pool/ /proc/mounts
-cat /sys/class/nvme/*/subsysnqn 2>/dev/null
-find /run/checkpoint-pool/{dirs,records,probes,peers} -mindepth 1
-pgrep -af '[s]ckpt-freeze' | grep -v pgrep
-grep checkpoint-pool /var/lib/nfs/etab
-systemctl is-active sckpt-nfs | grep ^activ
-true
-"""
-_LEFT_ON_STORE = """
-ls /sys/kernel/config/nvmet/subsystems
-lvs --noheadings -o lv_name -S 'lv_layout=~sparse && lv_permissions=writeable && lv_name!~^blank-'
-grep /run/checkpoint-pool/ /proc/$(systemctl show --value -p MainPID sckpt-store)/mounts
-true
-"""
+_REMOVAL = re.compile(r"sckpt rm|--checkpoint-expire")
+_reported = set()
 
 
 def until(condition, what, seconds=120):
@@ -148,8 +138,11 @@ class Cluster:
         self.lab = lab
         self._configured = []
         self._restarted = False
+        self._outputs = []
+        self._removes = False
 
     def run(self, host, script, user=None, **options):
+        self._removes |= bool(_REMOVAL.search(script) or _REMOVAL.search(options.get("input", b"").decode("latin1")))
         return self.lab.run(host, ["bash", "-c", script], user=user, **options)
 
     def sh(self, host, script, user=None, **options):
@@ -178,6 +171,7 @@ class Cluster:
 
     def submit(self, body, *options, user="user1", pool="fast", prefix=()):
         files = f"job-{secrets.token_hex(4)}"
+        self._outputs.append(f"{user}/{files}.*.out")
         array = any(option.startswith("--array") for option in options)
         words = [
             *(*prefix, "sbatch", "--parsable", "--open-mode=append"),
@@ -234,14 +228,26 @@ class Cluster:
     def node_states(self):
         return dict(line.split() for line in self.sh("head", "sinfo -h -N -o '%N %T'").splitlines())
 
+    def facts(self):
+        """The saves are those that this test's jobs printed, unless it removes checkpoints on purpose."""
+        facts = observer.look(self)
+        paths = (path for pattern in self._outputs for path in self.lab.home.glob(pattern) if not self._removes)
+        observer.add_saves(facts, "".join(path.read_text(errors="replace") for path in paths))
+        return facts
+
     def leftovers(self):
-        """Mounts, freezes, controllers, exports and writable volumes."""
-        scripts = dict.fromkeys(STORES, _LEFT_ON_STORE) | dict.fromkeys(NODES, _LEFT_ON_NODE)
-        found = together(lambda host: (host, self.sh(host, scripts[host]).strip()), scripts)
-        return {host: text for host, text in found if text}
+        return {place: things for place, things in observer.look(self).leftovers.items() if things}
+
+    def keeps_its_promises(self, look=None, seconds=120):
+        """Once it has come to rest. What one test has left broken is not held against the next."""
+        deadline = time.monotonic() + seconds
+        while (found := set(checker.broken((look or self.facts)())) - _reported) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        _reported.update(found)
+        assert not found, "\n".join(sorted(found))
 
     def reset(self):
-        """Ends every job and mends every fault. Then no node may be drained, and nothing may be left behind."""
+        """Ends every job and mends every fault. Then every promise must hold."""
         for each in self.lab.status():
             for net in each.cut:
                 self.lab.mend(each.host, net)
@@ -261,7 +267,7 @@ class Cluster:
         self.sh("head", "scontrol -o show reservation | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete")
         self.lab.configure_slurm([], restart=self._restarted)
         assert not [node for node, state in states.items() if state.startswith("drain")], states
-        until(lambda: not self.leftovers(), lambda: f"these to go: {self.leftovers()}")
+        self.keeps_its_promises()
         tracebacks = together(lambda host: self.run(host, _NEW_TRACEBACKS).stdout.decode(), HOSTS)
         assert not any(tracebacks), "\n".join(tracebacks)
 

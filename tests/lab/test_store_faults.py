@@ -123,7 +123,12 @@ def test_a_volume_is_thawed_when_the_agent_or_lvm_hangs_during_a_snapshot(cluste
     assert job.checkpoints()[0]["number"] > 1
 
 
-def test_a_lost_catalogue_is_rebuilt_from_the_tags(cluster):
+@pytest.mark.parametrize(
+    "blow",
+    ["rm catalogue*", "dd if=/dev/urandom of=catalogue.sqlite bs=4k seek=1 count=8 conv=notrunc; rm *-wal"],
+    ids=["lost", "corrupt"],
+)
+def test_the_catalogue_is_rebuilt_from_the_tags(cluster, blow):
     job = cluster.submit(
         'first || { echo "found $(cat state)"; exit; }; for step in 1 2; do echo $step > state; sckpt save; done; await never'
     )
@@ -132,7 +137,7 @@ def test_a_lost_catalogue_is_rebuilt_from_the_tags(cluster):
     until(lambda: "pinned" in cluster.sh("store1", f"lvs -o lv_tags sckpt-fast/{cluster.volume_of(job, 1)}"), "the tag")
 
     cluster.sh(
-        "store1", "systemctl stop sckpt-store; rm /var/lib/checkpoint-pool/catalogue*; systemctl start sckpt-store"
+        "store1", f"systemctl stop sckpt-store; cd /var/lib/checkpoint-pool; {blow}; systemctl start sckpt-store"
     )
 
     job.says("found 2")

@@ -3,9 +3,11 @@
 from collections import Counter
 from itertools import combinations
 
+from checkpoint_pool.rules.leaks import unowned
+
 
 def broken(facts):
-    return [*of_history(facts), *_losses(facts), *_records(facts), *_leaks(facts)]
+    return [*of_history(facts), *_losses(facts), *_records(facts), *_tags(facts), *_leaks(facts), *_others(facts)]
 
 
 def of_history(facts):
@@ -155,10 +157,26 @@ def _records(facts):
                 yield f"uncopied: {each.ref(series)} is on {each.stores}"
 
 
+def _tags(facts):
+    for dossier in _homes(facts):
+        for each in dossier.checkpoints:
+            state = "good" if each.state == "checking" else each.state
+            wanted = {f"sckpt.uid={dossier.series.claim.uid}", f"sckpt.number={each.number}", f"sckpt.state={state}"}
+            for name, store in facts.stores.items():
+                for tags in (store.tags[volume] for volume in each.held_by(name) & store.tags.keys()):
+                    if not wanted <= tags or each.pinned != ("sckpt.pinned=1" in tags):
+                        yield f"tags: on {name}, {each.ref(dossier.series)} is {state} and has {sorted(tags)}"
+
+
+def _others(facts):
+    yield from (f"drained: {node} for {reason}" for node, reason in facts.drained.items())
+    yield from (f"exposed: {each}" for each in facts.exposed)
+
+
 def _leaks(facts):
     named = [each for dossier in _homes(facts) for each in dossier.checkpoints]
     for name, store in facts.stores.items():
-        for volume in sorted(store.volumes.keys() - {volume for each in named for volume in each.held_by(name)}):
+        for _, volume in unowned({"volume": store.volumes}, {v for each in named for v in each.held_by(name)}):
             yield f"volume: {name} has {volume}, which no checkpoint names"
     for place, things in facts.leftovers.items():
         if things:

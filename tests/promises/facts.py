@@ -55,6 +55,8 @@ class Store:
     volumes: dict[str, dict[str, str] | None] = field(default_factory=dict)
     """The files of each, apart from the blanks. None if it does not mount."""
     draining: bool = False
+    tags: dict[str, set[str]] = field(default_factory=dict)
+    """By volume."""
 
 
 @dataclass
@@ -73,4 +75,8 @@ class Facts:
     """Those that have not finished, with their state and the cause of any hold."""
     fetched: dict[tuple[str, int], dict[str, str] | str] = field(default_factory=dict)
     """By series and number, the files that `get` gave, or its error."""
+    drained: dict[str, str] = field(default_factory=dict)
+    """By node, Slurm's reason."""
+    exposed: list[str] = field(default_factory=list)
+    """Each way in which one user could reach another's data."""
     tracebacks: list[str] = field(default_factory=list)

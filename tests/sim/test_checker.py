@@ -100,6 +100,12 @@ BREAKS = [
     ("uncopied", lambda facts: change_newest(facts, stores=(("store1",),))),
     ("volume", lambda facts: facts.stores["store1"].volumes.update(run1={})),
     ("leftover exports", lambda facts: facts.leftovers.update({"store1 exports": ["run1"]})),
+    ("drained", lambda facts: facts.drained.update(n1="Epilog error")),
+    ("exposed", lambda facts: facts.exposed.append("the pool does not zero")),
+    (
+        "tags",
+        lambda facts: facts.stores["store1"].tags.update(c2={"sckpt.uid=2", "sckpt.number=2", "sckpt.state=good"}),
+    ),
     ("stuck", lambda facts: facts.jobs.update({"7": "PENDING"})),
     ("traceback", lambda facts: facts.tracebacks.append("KeyError")),
 ]

@@ -175,12 +175,6 @@ def test_a_newer_catalogue_is_refused(path):
         Catalogue(path, "store1")
 
 
-def test_a_damaged_catalogue_says_how_to_rebuild_it(path):
-    path.write_bytes(b"not a database" * 100)
-    with pytest.raises(Failure, match="rebuilds it from the volumes' tags"):
-        Catalogue(path, "store1")
-
-
 def test_an_earlier_or_fenced_run_changes_nothing(catalogue):
     assert catalogue.live("k1", 2) == (SERIES, RUN)
     with pytest.raises(Refused, match="run 1 of my-model is over"):

@@ -21,9 +21,9 @@ class User(NamedTuple):
 
 
 class CommandFailed(Failure):
-    def __init__(self, program: str, said: str) -> None:
+    def __init__(self, program: str, said: str, errors: str = "") -> None:
         super().__init__(f"{os.path.basename(program)} failed: {said}")
-        self.said = said
+        self.said, self.errors = said, errors
 
 
 def find(program: str) -> str:
@@ -81,5 +81,7 @@ async def run(
                 process.kill()
     if process.returncode:
         lines = [line.strip() for line in (errors or output).decode(errors="replace").strip().splitlines()]
-        raise CommandFailed(words[0], printable("; ".join(lines[-4:])) or f"status {process.returncode}")
+        raise CommandFailed(
+            words[0], printable("; ".join(lines[-4:])) or f"status {process.returncode}", "\n".join(lines)
+        )
     return (output + errors if errors_too else output).decode(errors="replace")

@@ -5,6 +5,7 @@ import fcntl
 import heapq
 import itertools
 import json
+import re
 import struct
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from checkpoint_pool.adapters import commands, tasks
+from checkpoint_pool.adapters import commands, lvm_mending, tasks
 from checkpoint_pool.errors import Failure, Unavailable
 
 TURN_LIMIT = 120
@@ -60,6 +61,7 @@ class LogicalVolume(Struct, frozen=True):
     tags: frozenset[str]
     writable: bool = False
     thin_id: int = 0
+    uuid: str = ""
 
 
 async def lvm(*words: str) -> str:
@@ -67,7 +69,7 @@ async def lvm(*words: str) -> str:
     try:
         return await commands.run("lvm", *words, *_SETTINGS, limit=None)
     except commands.CommandFailed as failure:
-        if "Failed to find logical volume" in failure.said:
+        if re.search(r"Failed to find logical volume|Snapshot origin LV \S+ not found", failure.said):
             raise NoSuchVolume(failure.said) from None
         raise
 
@@ -94,6 +96,11 @@ async def _status(mapping: str) -> list[str]:
         raise NoSuchVolume(f"{mapping} is not active: {error.strerror}") from None
 
 
+def is_ours(volume: str) -> bool:
+    """By its name. An adopted pool may have others."""
+    return re.fullmatch(r"(blank-[0-9]+|probe|job[0-9_]+-[a-z0-9-]+)-[0-9a-f]{6}", volume) is not None
+
+
 def _tagging(flag: str, tags: Iterable[str]) -> list[str]:
     return [word for tag in sorted(tags) for word in (flag, tag)]
 
@@ -106,6 +113,8 @@ class Group:
         self._busy = False
         self._queue: list[tuple[float, int, asyncio.Future[None]]] = []
         self._tickets = itertools.count()
+        self._in_doubt = True
+        """A command may have been killed, if only together with the last service."""
 
     @asynccontextmanager
     async def turn(self, urgency: Urgency) -> AsyncIterator[None]:
@@ -133,6 +142,31 @@ class Group:
                 return granted.set_result(None)
         self._busy = False
 
+    async def _lvm(self, *words: str) -> str:
+        await self._mend()
+        try:
+            try:
+                return await lvm(*words)
+            except commands.CommandFailed as failure:
+                if not await lvm_mending.free_id(self.mapping(), failure.errors):
+                    raise
+                return await lvm(*words)
+        except commands.CommandFailed:
+            self._in_doubt = True
+            with suppress(Failure):  # The next command tries again.
+                await self._mend()
+            raise
+
+    async def _mend(self) -> None:
+        if self._in_doubt:
+            await lvm_mending.resume(self._has_mapping, lambda: lvm("vgs", self.name))
+            self._in_doubt = False
+
+    def _has_mapping(self, mapping: str) -> bool:
+        volume = mapping.removeprefix(self._mapping_of("")).replace("--", "-")
+        layers = [self.pool + suffix for suffix in ("", "-tpool", "_tdata", "_tmeta")]
+        return mapping.startswith(self._mapping_of("")) and (volume in layers or is_ours(volume))
+
     def device(self, volume: str) -> Path:
         return Path("/dev", self.name, volume)
 
@@ -159,7 +193,7 @@ class Group:
         return Usage(int(fields[0]) * 512, data, metadata)
 
     async def _report(self, fields: str, *what: str) -> list[dict[str, str]]:
-        report = await lvm("lvs", "--reportformat", "json", "--units", "b", "--nosuffix", "-o", fields, *what)
+        report = await self._lvm("lvs", "--reportformat", "json", "--units", "b", "--nosuffix", "-o", fields, *what)
         return list(json.loads(report)["report"][0]["lv"])
 
     async def room(self) -> Room:
@@ -170,13 +204,15 @@ class Group:
 
     async def grow_pool(self, data: int, metadata: int) -> None:
         if metadata:
-            await lvm("lvextend", "--poolmetadatasize", f"+{metadata}b", self._of(self.pool))
+            await self._lvm("lvextend", "--poolmetadatasize", f"+{metadata}b", self._of(self.pool))
         if data:
-            await lvm("lvextend", "--size", f"+{data}b", self._of(self.pool))
+            await self._lvm("lvextend", "--size", f"+{data}b", self._of(self.pool))
 
     async def volumes(self, *names: str) -> list[LogicalVolume]:
         """Those of the thin pool: an adopted group may have others."""
-        rows = await self._report("lv_name,lv_size,lv_tags,lv_attr,pool_lv,thin_id", *map(self._of, names or [""]))
+        rows = await self._report(
+            "lv_name,lv_size,lv_tags,lv_attr,pool_lv,thin_id,lv_uuid", *map(self._of, names or [""])
+        )
         return [
             LogicalVolume(
                 row["lv_name"],
@@ -184,13 +220,14 @@ class Group:
                 frozenset(row["lv_tags"].split(",")) - {""},
                 row["lv_attr"][1] == "w",
                 int(row["thin_id"]),
+                row["lv_uuid"],
             )
             for row in rows
             if row["pool_lv"] == self.pool
         ]
 
     async def create(self, volume: str, size: int, tags: Iterable[str] = ()) -> None:
-        await lvm(
+        await self._lvm(
             *("lvcreate", "--thin", "--name", volume, "--virtualsize", f"{size}b"),
             *("--setactivationskip", "y", "-K", "--wipesignatures", "n", *_tagging("--addtag", tags)),
             self._of(self.pool),
@@ -204,18 +241,20 @@ class Group:
         await self._snapshot(origin, volume, "--permission", "r", *_tagging("--addtag", tags))
 
     async def _snapshot(self, origin: str, volume: str, *options: str) -> None:
-        await lvm("lvcreate", "--snapshot", "--name", volume, "--setactivationskip", "y", *options, self._of(origin))
+        await self._lvm(
+            "lvcreate", "--snapshot", "--name", volume, "--setactivationskip", "y", *options, self._of(origin)
+        )
 
     async def activate(self, *volumes: str) -> None:
-        await lvm("lvchange", "--activate", "y", "-K", *map(self._of, volumes))
+        await self._lvm("lvchange", "--activate", "y", "-K", *map(self._of, volumes))
 
     async def deactivate(self, *volumes: str) -> None:
-        await lvm("lvchange", "--activate", "n", *map(self._of, volumes))
+        await self._lvm("lvchange", "--activate", "n", *map(self._of, volumes))
 
     async def retag(self, volume: LogicalVolume, tags: frozenset[str]) -> None:
         """Also makes it read-only."""
         changes = [*_tagging("--addtag", tags - volume.tags), *_tagging("--deltag", volume.tags - tags)]
-        await lvm("lvchange", *changes, *("--permission", "r") * volume.writable, self._of(volume.name))
+        await self._lvm("lvchange", *changes, *("--permission", "r") * volume.writable, self._of(volume.name))
 
     def size(self, volume: str) -> int:
         """Of an active volume."""
@@ -234,11 +273,11 @@ class Group:
         """Takes its own turn, since most often there is nothing to do."""
         if self.size(volume) < size:
             async with self.turn(Urgency.START):
-                await lvm("lvextend", "--size", f"{size}b", self._of(volume))
+                await self._lvm("lvextend", "--size", f"{size}b", self._of(volume))
 
     async def remove(self, volume: str) -> None:
         with suppress(NoSuchVolume):
-            await lvm("lvremove", "--yes", self._of(volume))
+            await self._lvm("lvremove", "--yes", self._of(volume))
 
     def _of(self, volume: str) -> str:
         return f"{self.name}/{volume}".removesuffix("/")

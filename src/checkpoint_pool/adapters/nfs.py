@@ -36,6 +36,12 @@ def _bracketed(address: str) -> str:
     return f"[{address}]" if ":" in address else address
 
 
+def exported() -> list[tuple[str, str]]:
+    """Each of the product's paths, with a client."""
+    table = _EXPORTED.read_text(errors="replace") if _EXPORTED.exists() else ""
+    return re.findall(rf"^({places.DIRS}/\w+)\t([^(]+)", table, re.MULTILINE)
+
+
 class Server:
     """Uses the site's nfsd where one runs, and otherwise starts one for as long as it is needed."""
 
@@ -91,9 +97,7 @@ class Server:
     async def drop_strays(self) -> None:
         """nfs-utils keeps its table on disk, so it outlives a power cut."""
         async with self._lock:
-            table = _EXPORTED.read_text(errors="replace") if _EXPORTED.exists() else ""
-            entries = re.findall(rf"^({places.DIRS}/\w+)\t([^(]+)", table, re.MULTILINE)
-            if strays := [f"{_bracketed(client)}:{path}" for path, client in entries if Path(path) not in self._lines]:
+            if strays := [f"{_bracketed(to)}:{path}" for path, to in exported() if Path(path) not in self._lines]:
                 await commands.run("exportfs", "-u", *strays)
                 self._list()
 

@@ -263,6 +263,13 @@ class Slurm:
     async def mark_down(self, node: str, reason: str) -> None:
         await _run("scontrol", "update", f"NodeName={node}", "State=DOWN", f"Reason={reason}")
 
+    async def drain_reason(self, node: str) -> str:
+        said = await _run("sinfo", "--noheader", "--all", "--states=drain", f"--nodes={node}", "--format=%E")
+        return said.strip().partition("\n")[0]
+
+    async def undrain(self, node: str) -> None:
+        await _run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
     async def submit(self, user: User, options: Sequence[str], script: str) -> str:
         variables = {"USER": commands.user_name(user.uid)}
         said = await commands.run("sbatch", "--parsable", *options, user=user, text=script, variables=variables)

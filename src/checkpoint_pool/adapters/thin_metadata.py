@@ -4,9 +4,10 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
-from checkpoint_pool.adapters import commands
-from checkpoint_pool.adapters.lvm import Group
+from checkpoint_pool.adapters import commands, tasks, thin_backups
+from checkpoint_pool.adapters.lvm import Group, Urgency, is_ours
 
 Extent = tuple[int, int, bool]
 """An offset and a length in bytes, and whether the newer volume has blocks there."""
@@ -42,6 +43,21 @@ class Metadata:
             ids = ("--snap1", str(newer if older is None else older), "--snap2", str(newer))
             listing = await commands.run("thin_delta", "--metadata-snap", *ids, device, limit=3600)
         return await asyncio.to_thread(list, extents(listing, everything=older is None))
+
+    async def back_up(self, path: Path) -> int:
+        """Gives the number of checkpoint volumes in it."""
+
+        async def sealed() -> set[tuple[str, int]]:
+            async with self._group.turn(Urgency.BACKGROUND):
+                found = await self._group.volumes()
+            return {(each.uuid, each.thin_id) for each in found if is_ours(each.name) and not each.writable}
+
+        before = await sealed()
+        async with self._snapshot() as device:
+            # Only what is there before and after is sure to be the device of that id, since ids are reused.
+            ids = dict(before & await sealed())
+            await tasks.in_thread(thin_backups.write, path, device, ids)
+        return len(ids)
 
 
 def extents(listing: str, everything: bool) -> Iterator[Extent]:

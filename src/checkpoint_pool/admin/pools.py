@@ -1,10 +1,11 @@
-"""Pausing a pool, and draining one of its stores."""
+"""Pausing a pool, backing up its metadata, and draining one of its stores."""
 
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model import places
-from checkpoint_pool.rpc.client import Cluster, outcomes
+from checkpoint_pool.rpc.client import Cluster, outcomes, replies
+from checkpoint_pool.rpc.health_calls import BackUp
 from checkpoint_pool.rpc.store_calls import Drain, Pause, Remainder
 from checkpoint_pool.rpc.tls import ClusterKey
 
@@ -18,6 +19,9 @@ class Controls:
         found = await outcomes({name: each.ask(Pause(self._name, paused)) for name, each in self._stores.items()})
         if failures := [str(each) for each in found.values() if isinstance(each, Failure)]:
             raise Unavailable(f"not every store was told: {'; '.join(failures)}. Repeat this when they are back")
+
+    async def back_up(self) -> dict[str, int]:
+        return await replies({name: each.ask(BackUp(self._name)) for name, each in self._stores.items()})
 
     def caution(self, store: str) -> str | None:
         if store not in self._stores:

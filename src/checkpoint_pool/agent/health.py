@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from checkpoint_pool.adapters import nvme, tasks
+from checkpoint_pool.adapters import mounts, nfs, nvme, tasks
 from checkpoint_pool.agent import saver
 from checkpoint_pool.agent.jobs import Jobs
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Unavailable
+from checkpoint_pool.model import places
+from checkpoint_pool.model.leaks import Held
 from checkpoint_pool.model.status import Status
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.client import Peer
-from checkpoint_pool.rpc.health_calls import NodePulse, NodeVitals, Overview
+from checkpoint_pool.rpc.health_calls import NodePulse, NodeVitals, Overview, Stocktake
 from checkpoint_pool.rules.paths import Look, PathLog
 
 TICK = 2
@@ -42,6 +44,16 @@ class Health:
                 connection = connections.get((export.name, address))
                 waiting = nvme.in_flight(connection) if connection else None
                 yield Look(series, export.name, export.store, fabric, waiting is not None, waiting or 0)
+
+    async def stocktake(self, call: Stocktake) -> Held:
+        parents = (places.DIRS, places.PROBES, *places.PEERS.iterdir())
+        return Held(
+            {
+                "mount": [str(each) for parent in parents for each in mounts.mounted_under(parent)],
+                "connection": [each.export for each in nvme.connections()],
+                "share": [path for path, _ in nfs.exported()],
+            }
+        )
 
     async def pulse(self, call: NodePulse) -> NodeVitals:
         return NodeVitals(self._log.drain(time.monotonic()), self._log.down(), saver.timings.drain())

@@ -8,6 +8,7 @@ from checkpoint_pool.agent.fabric import Fabric
 from checkpoint_pool.agent.health import Health, Overviews
 from checkpoint_pool.agent.host import Host
 from checkpoint_pool.agent.jobs import Jobs
+from checkpoint_pool.agent.killed_hooks import KilledHooks
 from checkpoint_pool.agent.orders import Orders
 from checkpoint_pool.agent.relay import Relay
 from checkpoint_pool.agent.submissions import Submissions
@@ -26,6 +27,7 @@ async def serve(config: Config, key: ClusterKey, node: str) -> None:
         (places.PEERS, 0o755),
         (places.RECORDS, 0o700),
         (places.PROBES, 0o700),
+        (places.HOOKS, 0o700),
     ):
         directory.mkdir(mode=mode, exist_ok=True)
     cluster, slurm = Cluster(config, key), Slurm()
@@ -42,10 +44,9 @@ async def serve(config: Config, key: ClusterKey, node: str) -> None:
     ]
     systemd.ready()
     orders = Orders(cluster.controller, jobs, fabric, health, Examiner(node, config, key))
+    steps = (orders.attend, jobs.tidy, health.step, KilledHooks(node, cluster.controller).step)
     try:
-        await asyncio.gather(
-            tasks.Cycle(orders.attend).run(), tasks.Cycle(jobs.tidy).run(), tasks.Cycle(health.step).run()
-        )
+        await asyncio.gather(*(tasks.Cycle(step).run() for step in steps))
     finally:
         for listener in listeners:
             listener.close()

@@ -7,7 +7,7 @@ import click
 
 from checkpoint_pool.cli import output
 from checkpoint_pool.cli.arguments import json_option
-from checkpoint_pool.cli.services import require_root
+from checkpoint_pool.cli.services import name_option, require_root
 from checkpoint_pool.model.units import parse_size
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def _controls(name: str) -> "Controls":
 
 @click.group()
 def pool() -> None:
-    """Make, pause and drain pools."""
+    """Make, pause, drain and repair pools."""
 
 
 @pool.command()
@@ -117,3 +117,30 @@ def drain(name: str, store: str, requeue: bool, no_wait: bool, as_json: bool) ->
         if text != said:
             click.echo(said := text, err=True)
         time.sleep(2)
+
+
+@pool.command()
+@click.argument("name")
+def backup(name: str) -> None:
+    """Have each store of pool NAME back up its thin pool's metadata now, as it does every hour."""
+    import asyncio
+
+    for store, count in asyncio.run(_controls(name).back_up()).items():
+        click.echo(f"{store} has backed up the metadata of {count} checkpoint volumes")
+
+
+@pool.command()
+@click.argument("pool_name", metavar="NAME")
+@click.option("--from-backup", is_flag=True, help="Go back to the last backup. Newer checkpoints are removed.")
+@name_option
+def repair(pool_name: str, from_backup: bool, name: str) -> None:
+    """Repair the metadata of this store's thin pool for NAME. Stop sckpt-store first.
+
+    The jobs that run on it are requeued. The damaged metadata is kept.
+    """
+    import asyncio
+
+    from checkpoint_pool.store import repair
+
+    said = asyncio.run(repair.repair(_settings(), name, pool_name, from_backup))
+    click.echo(f"{said}. Now run: systemctl start sckpt-store")

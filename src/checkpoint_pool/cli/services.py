@@ -33,7 +33,7 @@ def _run(service: str, serve: Callable[..., Coroutine[Any, Any, None]], name: st
     systemd.run_service(service, serve(*settings(), name), settings)
 
 
-_name = click.option(
+name_option = click.option(
     "--name",
     default=lambda: socket.gethostname().partition(".")[0],
     envvar="SCKPT_NAME",
@@ -42,7 +42,7 @@ _name = click.option(
 
 
 @click.command()
-@_name
+@name_option
 def store(name: str) -> None:
     """The service on a storage server."""
     from checkpoint_pool.store.service import serve
@@ -51,7 +51,7 @@ def store(name: str) -> None:
 
 
 @click.command()
-@_name
+@name_option
 def agent(name: str) -> None:
     """The service on compute and login nodes."""
     from checkpoint_pool.agent.service import serve
@@ -69,7 +69,7 @@ def check_config(file: Path) -> None:
 
 
 @click.command()
-@_name
+@name_option
 def controller(name: str) -> None:
     """The service beside slurmctld."""
     from checkpoint_pool.controller.service import serve

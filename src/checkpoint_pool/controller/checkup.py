@@ -9,7 +9,7 @@ from typing import Any
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
-from checkpoint_pool.controller import trials
+from checkpoint_pool.controller import leaks, trials
 from checkpoint_pool.controller.agents import Agents
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.examination.host import Examiner
@@ -78,6 +78,7 @@ class Round:
         for facts in (own, *self._facts):
             self._findings += host_findings.of_host(facts, own, config)
         if self._agents:
+            self._findings += await leaks.find(self._cluster, self._agents)
             self._findings += await trials.run(config, self._cluster, self._agents, loads, self._facts)
         hosts = sorted({each.host for each in (own, *self._facts)})
         return Checkup(hosts, cluster_findings.merged(self._findings))

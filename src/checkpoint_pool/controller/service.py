@@ -12,6 +12,7 @@ from checkpoint_pool.controller.agents import Agents
 from checkpoint_pool.controller.bounces import Bounces
 from checkpoint_pool.controller.checkup import Checkups
 from checkpoint_pool.controller.detection import Detection
+from checkpoint_pool.controller.drains import Drains
 from checkpoint_pool.controller.health import Health
 from checkpoint_pool.controller.holds import Holds
 from checkpoint_pool.controller.mail import Mail
@@ -70,7 +71,7 @@ async def _control(config: Config, key: ClusterKey, slurm: Slurm, name: str) -> 
     health, checkups = Health(world, starts), Checkups(name, config, key, world.agents)
     journal.series_of.append(health.series_of)
     cycles.append(tasks.Cycle(health.step))
-    remote = server.Routes(world.agents, Bounces(world, holds, starts), signals, health, checkups)
+    remote = server.Routes(world.agents, Bounces(world, holds, starts), Drains(world), signals, health, checkups)
     listeners = [
         await server.listen(config.controller_port, key, remote.answer),
         await server.listen_locally(places.CONTROLLER_SOCKET, server.Routes(starts).answer),

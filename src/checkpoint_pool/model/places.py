@@ -6,12 +6,14 @@ CONFIG = Path("/etc/slurm/checkpoint-pool.yaml")
 KEY = Path("/etc/slurm/checkpoint-pool.key")
 STATE = Path("/var/lib/checkpoint-pool")
 
+CATALOGUE = STATE / "catalogue.sqlite"
 RUN = Path("/run/checkpoint-pool")
 AGENT_SOCKET = RUN / "agent.sock"
 SUBMIT_SOCKET = RUN / "submit.sock"
 CONTROLLER_SOCKET = RUN / "controller.sock"
 JOBS = RUN / "jobs"
 RECORDS = RUN / "records"
+HOOKS = RUN / "hooks"
 DIRS = RUN / "dirs"
 PEERS = RUN / "peers"
 PROBES = RUN / "probes"

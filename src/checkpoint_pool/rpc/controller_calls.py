@@ -33,6 +33,14 @@ class Stranded(Call[None], frozen=True):
     cause: str
 
 
+class HookKilled(Call[bool], frozen=True):
+    """Gives whether nothing is left to undo."""
+
+    node: str
+    hook: str
+    job: int
+
+
 class Attend(Call[None], frozen=True):
     """An agent's standing connection, which becomes a `Link`."""
 

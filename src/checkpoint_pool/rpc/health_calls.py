@@ -5,6 +5,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from checkpoint_pool.model.checkup import Brief, Checkup, Facts
+from checkpoint_pool.model.leaks import Held
 from checkpoint_pool.model.status import Link, Paths, Status, Timing
 from checkpoint_pool.rpc.user_calls import OfUser
 from checkpoint_pool.rpc.wire import Call
@@ -16,6 +17,17 @@ class CheckAll(Call[Checkup], frozen=True):
 
 class Inspect(Call[Facts], frozen=True):
     brief: Brief
+
+
+class Stocktake(Call[Held], frozen=True):
+    limit: ClassVar[float | None] = 180
+
+
+class BackUp(Call[int], frozen=True):
+    """The store backs up the pool's thin metadata now, and gives the number of checkpoint volumes in it."""
+
+    limit: ClassVar[float | None] = None
+    pool: str
 
 
 class Clock(Call[float], frozen=True):

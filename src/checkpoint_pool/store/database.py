@@ -106,8 +106,5 @@ def connect(path: Path, store: str) -> sqlite3.Connection:
                 step(database, store)
             database.execute(f"PRAGMA user_version = {VERSION}")
     except sqlite3.DatabaseError as error:
-        raise Failure(
-            f"cannot open the catalogue {path}: {error}. "
-            "Move it and its -wal file aside, and the store rebuilds it from the volumes' tags"
-        ) from None
+        raise Failure(f"cannot open the catalogue {path}: {error}. See that its disk works and has room") from None
     return database

@@ -16,7 +16,8 @@ from checkpoint_pool.rpc.holder_calls import Ping
 from checkpoint_pool.rpc.tls import ClusterKey
 from checkpoint_pool.rules.outlook import Sightings
 from checkpoint_pool.rules.trust import Trust
-from checkpoint_pool.store import boots
+from checkpoint_pool.store import boots, integrity
+from checkpoint_pool.store.backups import Backups
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.copies import Copies
@@ -37,6 +38,7 @@ from checkpoint_pool.store.reading import Reading
 from checkpoint_pool.store.snapshots import Snapshots
 from checkpoint_pool.store.starts import Starts
 from checkpoint_pool.store.state import State
+from checkpoint_pool.store.stocktaking import Stocktaking
 from checkpoint_pool.store.successions import Successions
 from checkpoint_pool.store.sweep import Sweep
 from checkpoint_pool.store.switches import Switches
@@ -59,7 +61,8 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
         for cycle in woken:
             cycle.wake()
 
-    catalogue = Catalogue(places.STATE / "catalogue.sqlite", name)
+    integrity.set_aside_if_damaged(places.CATALOGUE)
+    catalogue = Catalogue(places.CATALOGUE, name)
     state = State(
         name=name,
         config=config,
@@ -79,11 +82,11 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     inspection, checks, successions = Inspection(state), Checks(state), Successions(state)
     dossiers, endings = Dossiers(state, checks, successions), Endings(state, checks)
     snapshots, neighbours = Snapshots(state, checks, dossiers), Neighbours(state, endings)
-    sweep, upkeep = Sweep(state, checks, endings, inspection), Upkeep(state, checks)
+    sweep, upkeep, backups = Sweep(state, checks, endings, inspection), Upkeep(state, checks), Backups(state)
     routes = server.Routes(
         *(Ledger(state), Switches(state), Crews(catalogue), neighbours, successions, sweep),
         *(Starts(state, checks, endings, dossiers), Grants(state, checks), snapshots, endings),
-        *(Health(state), Examiner(name, config, key)),
+        *(Health(state), Stocktaking(state), backups, Examiner(name, config, key)),
         *(Holding(state, inspection), Transfer(state, inspection), inspection),
         *(
             Reading(state, endings),
@@ -98,6 +101,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     look_at_itself = partial(neighbours.greet, name)
     pressures = [Pressure(state, volumes, look_at_itself).step for volumes in state.pools.values()]
     cycles = [*woken, *map(tasks.Cycle, [neighbours.step, upkeep.scrub, upkeep.measure, *pressures])]
+    cycles.append(tasks.Cycle(partial(integrity.watch, places.CATALOGUE)))
     copies = Copies(state, checks, dossiers, successions)
 
     await boots.restore_exports(state)
@@ -108,7 +112,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     listener = await server.listen(settings.port, key, routes.answer)
     systemd.ready()
     try:
-        await asyncio.gather(copies.run(), *(cycle.run() for cycle in cycles))
+        await asyncio.gather(copies.run(), backups.run(), *(cycle.run() for cycle in cycles))
     finally:
         listener.close()
         if await systemd.host_is_stopping():

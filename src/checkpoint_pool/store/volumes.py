@@ -49,6 +49,7 @@ class Volumes:
         self.metadata = Metadata(self.group)
         self.ready = False
         self.present: set[str] = set()
+        self.unremovable: set[str] = set()
         self.load = Load(problem=f"{store} is starting")
         self._store, self._catalogue, self._holdings, self._wake = store, catalogue, catalogue.holdings, wake
         self._leases: Counter[str] = Counter()
@@ -179,6 +180,9 @@ class Volumes:
     def _blanks(self) -> dict[str, str]:
         return self._holdings.facts(f"blank/{self.name}/")
 
+    def blank_names(self) -> list[str]:
+        return [value.partition(" ")[0] for value in self._blanks().values()]
+
     def _record_blank(self, size: int, volume: str) -> None:
         self._holdings.set_fact(f"blank/{self.name}/{self._kind(size)}", f"{volume} {time.time()}")
 
@@ -246,8 +250,13 @@ class Volumes:
 
     async def destroy(self, volume: str) -> None:
         """The caller has the turn."""
-        await self.group.remove(volume)
+        try:
+            await self.group.remove(volume)
+        except CommandFailed:
+            self.unremovable.add(volume)
+            raise
         self.present.discard(volume)
+        self.unremovable.discard(volume)
 
     def is_unwanted(self, volume: str) -> bool:
         return not self.is_leased(volume) and self._holdings.is_garbage(self.name, volume)

@@ -1,0 +1,78 @@
+"""Devices that come late or change their names, and paths that are missing or given up."""
+
+from driver import until
+
+RESUMING = 'first || { echo "found $(cat state)"; exit; }; echo 1 > state; sckpt save; echo ready; '
+
+
+def paths(cluster, node="n1"):
+    return cluster.sh(node, "cat /sys/class/nvme/*/state 2>/dev/null; true").split()
+
+
+def test_a_device_that_appears_after_the_connect_and_an_address_that_comes_late(cluster):
+    address = "198.51.100.11/24 dev fabric-b"
+    cluster.sh("store1", f"ip address delete {address}; systemctl restart sckpt-store")
+    try:
+        cluster.sh("n1", "systemctl kill --signal=STOP --kill-whom=main sckpt-agent")
+        job = cluster.submit("echo ready; await go; echo 1 > state; sckpt save", "--nodelist=n1")
+        enable = f"/sys/kernel/config/nvmet/ports/*/subsystems/*job{job.id}-*/namespaces/1/enable"
+        until(
+            lambda: cluster.run("store1", f"echo 0 | tee $(ls {enable}) && ls {enable}").returncode == 0, "the export"
+        )
+        cluster.sh("n1", "systemctl kill --signal=CONT --kill-whom=main sckpt-agent")
+        until(lambda: paths(cluster) == ["live"], "one path")
+        assert cluster.run("n1", "ls /dev/nvme*n1").returncode
+        cluster.sh("store1", f"echo 1 | tee {enable}")
+        job.says("ready")
+    finally:
+        cluster.sh("n1", "systemctl kill --signal=CONT --kill-whom=main sckpt-agent")
+        cluster.sh("store1", f"ip address add {address}")
+    until(lambda: paths(cluster) == ["live", "live"], "the second path")
+    cluster.lab.cut("n1", "a")
+    job.go()
+    job.ends()
+    assert job.field("RestartCnt") == "0"
+
+
+def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices_names(cluster, lab):
+    """The agent sets no such limit, but a site's udev rule may."""
+    job = cluster.submit(RESUMING + "await never", "--nodelist=n1")
+    job.says("ready")
+    limits = "/sys/class/nvme/*/ctrl_loss_tmo"
+    assert cluster.sh("n1", f"cat {limits}").split() == ["off", "off"]
+    cluster.sh("n1", f"systemctl stop sckpt-agent; echo 2 | tee {limits}")
+    for net in "ab":
+        lab.cut("n1", net)
+    until(lambda: not paths(cluster), "the kernel to give up")
+    for net in "ab":
+        lab.mend("n1", net)
+    other = cluster.submit("echo other > state; echo ready; await go; sckpt save", "--nodelist=n1", user="user2")
+    cluster.sh("n1", "systemctl start sckpt-agent")
+    other.says("ready")
+    job.says("found 1")
+    job.ends()
+    other.go()
+    other.ends()
+    assert other.field("RestartCnt") == "0"
+    assert (cluster.read(job.id, "state"), cluster.read(other.id, "state", "user2")) == ("1\n", "other\n")
+
+
+def test_cloned_nodes_that_share_a_host_id_are_told_apart(cluster):
+    clone = """mkdir -p /etc/nvme; mount -t tmpfs clone /etc/nvme; id=11111111-2222-4333-8444-555555555555
+        echo $id > /etc/nvme/hostid; echo nqn.2014-08.org.nvmexpress:uuid:$id > /etc/nvme/hostnqn
+        systemctl restart sckpt-agent"""
+    try:
+        for node in ("n1", "n2"):
+            cluster.sh(node, clone)
+        jobs = [cluster.submit("echo ready; await go; hostname > state; sckpt save", f"-w{n}") for n in ("n1", "n2")]
+        for job in jobs:
+            job.says("ready")
+        one, two = (set(cluster.sh(node, "cat /sys/class/nvme/*/host{id,nqn}").split()) for node in ("n1", "n2"))
+        assert len(one) == len(two) == 2 and not one & two
+        for job in jobs:
+            job.go()
+            job.ends()
+        assert [cluster.read(job.id, "state") for job in jobs] == ["n1\n", "n2\n"]
+    finally:
+        for node in ("n1", "n2"):
+            cluster.run(node, "umount /etc/nvme")

@@ -1,0 +1,67 @@
+"""Hooks that are killed, and jobs that are cancelled at awkward moments."""
+
+from contextlib import contextmanager
+
+from driver import until
+
+
+@contextmanager
+def stalled(cluster, host, service="agent"):
+    """Its hooks wait meanwhile."""
+    cluster.sh(host, f"systemctl kill --signal=STOP --kill-whom=main sckpt-{service}")
+    try:
+        yield
+    finally:
+        cluster.sh(host, f"systemctl kill --signal=CONT --kill-whom=main sckpt-{service}")
+
+
+def hook(cluster, node, name):
+    """Waits until it runs, and gives its process."""
+    mark = until(lambda: cluster.sh(node, f"ls /run/checkpoint-pool/hooks | grep ^{name}; true"), f"the {name}")
+    return mark.strip().rpartition(".")[2]
+
+
+def test_a_killed_prolog_or_epilog_leaves_no_drain_and_no_hold(cluster):
+    def kill(name):
+        cluster.sh("n1", f"kill -9 {hook(cluster, 'n1', name)}")
+        until(lambda: cluster.node_states()["n1"].startswith("drain"), "Slurm to drain the node")
+
+    with stalled(cluster, "n1"):
+        job = cluster.submit("echo 1 > state; sckpt save; echo ready; await go; echo 2 > state", "--nodelist=n1")
+        kill("Prolog")
+    job.says("ready")
+    with stalled(cluster, "n1"):
+        job.go()
+        kill("Epilog")
+    job.ends()
+    until(lambda: cluster.node_states()["n1"] == "idle", cluster.node_states)
+    assert job.output.count("ready") == 1
+    assert cluster.read(f"{job.id}@2", "state") == "2\n"
+
+
+def test_a_cancel_during_prolog_races_one_jobs_end_and_anothers_start(cluster):
+    ending = cluster.submit("echo ending > state; sckpt save; echo ready; await go", "--nodelist=n1")
+    ending.says("ready")
+    with stalled(cluster, "n1"):
+        cancelled = cluster.submit("echo ran", "--nodelist=n1")
+        hook(cluster, "n1", f"Prolog.{cancelled.id}")
+        starting = cluster.submit("ls; echo starting > state; sckpt save", "--nodelist=n1", user="user2")
+        hook(cluster, "n1", f"Prolog.{starting.id}")
+        cluster.sh("head", f"scancel {cancelled.id}")
+        ending.go()
+        hook(cluster, "n1", f"Epilog.{ending.id}")
+    cancelled.ends("CANCELLED")
+    for job, text in ((ending, "ending\n"), (starting, "starting\n")):
+        job.ends()
+        assert cluster.read(job.id, "state", job.user) == text
+    assert "ran" not in cancelled.output and "state" not in starting.output
+
+
+def test_a_job_that_is_cancelled_while_pending_after_a_requeue_ends_its_series(cluster):
+    job = cluster.submit("echo 1 > state; sckpt save; echo ready; await never")
+    job.says("ready")
+    cluster.sh("head", f"scontrol requeuehold {job.id}", "user1")
+    until(lambda: job.state == "PENDING", job.describe)
+    cluster.sh("head", f"scancel {job.id}")
+    job.ends("CANCELLED")
+    assert cluster.read(job.id, "state") == "1\n"
