@@ -8,12 +8,14 @@ LAB_PYTEST := $(BIN)/python -B -m pytest -p no:cacheprovider --tb=short --durati
 IN_LAB := $(AS_ROOT) $(LAB_PYTEST)
 FIRST := 0
 HISTORIES := 10000
+FIRST_FAULT := 0
+FAULTS := 60
 PROMETHEUS := build/prometheus
 RELEASES := 12 testing 13
 ON_EVERY_RELEASE := tests/lab/test_main_story.py::test_a_job_resumes_on_the_spare_partition_after_a_power_cut \
 	tests/lab/test_releases.py tests/lab/test_slurm_contract.py
 
-.PHONY: demo test check test-unit test-monitoring test-lab test-matrix test-apps campaign-sim bench system prometheus clean
+.PHONY: demo test check test-unit test-monitoring test-lab test-matrix test-apps campaign campaign-sim campaign-lab bench system prometheus clean
 
 demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
@@ -58,12 +60,18 @@ test-matrix: $(BIN)/sckpt
 test-apps: $(BIN)/sckpt
 	$(AS_ROOT) env SCKPT_LAB_DEBIAN=13 $(LAB_PYTEST) tests/apps
 
-# `make campaign-sim FIRST=4200` goes on from that seed.
+# `make campaign FIRST=4200 FIRST_FAULT=40` goes on from those seeds.
+campaign: $(BIN)/sckpt
+	$(MAKE) --jobs=2 --keep-going campaign-lab campaign-sim
+
+campaign-lab: $(BIN)/sckpt
+	$(AS_ROOT) env PYTHONPATH=tests:tests/lab $(BIN)/python -B -m campaign --first $(FIRST_FAULT) --count $(FAULTS)
+
 campaign-sim: $(BIN)/sckpt
 	PYTHONPATH=tests $(BIN)/python -m sim --first $(FIRST) --count $(HISTORIES)
 
 bench: $(BIN)/sckpt
-	$(AS_ROOT) env PYTHONPATH=tests/lab $(BIN)/python -B tests/bench/run.py $(PARTS)
+	$(AS_ROOT) env PYTHONPATH=tests:tests/lab $(BIN)/python -B tests/bench/run.py $(PARTS)
 
 # $(call need,TEST,DEBIAN PACKAGES)
 need = $(1) >/dev/null 2>&1 || { \

@@ -50,7 +50,7 @@ def _numbered(series, number):
     return zlib.crc32(f"{series}@{number}".encode())
 
 
-def _read_store(facts, name, archive, contents):
+def _read_store(facts, name, archive):
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
         rows = json.loads(Path(folder, "volumes").read_text())["report"][0]["lv"]
@@ -64,8 +64,7 @@ def _read_store(facts, name, archive, contents):
     ours = [row for row in rows if is_ours(row["lv_name"]) and not row["lv_name"].startswith("blank-")]
     for row in ours:
         store.tags[row["lv_name"]] = tags = set(row["lv_tags"].split(","))
-        volume = f"{row['vg_name']}/{row['lv_name']}"
-        store.volumes[row["lv_name"]] = contents(name, volume, tags) if contents else _state_by_tags(facts, tags)
+        store.volumes[row["lv_name"]] = _state_by_tags(facts, tags)
     facts.leftovers[f"{name} writable"] = [row["lv_name"] for row in ours if row["lv_attr"][1] == "w"]
     facts.leftovers[f"{name} suspended"] = [row["lv_name"] for row in rows if row["lv_attr"][4] == "s"]
     unzeroed = (row["vg_name"] for row in rows if row["lv_attr"][0] == "t" and row["lv_attr"][7] != "z")
@@ -78,8 +77,7 @@ class _OneCopy(dict):
         return 1
 
 
-def look(cluster, contents=None):
-    """`contents` gives a volume's files, from its store, its name and its tags."""
+def look(cluster):
     scripts = {each.name: _ON_NODE for each in NODES} | {each.name: _ON_STORE for each in STORES} | {"head": _ON_HEAD}
     with ThreadPoolExecutor() as threads:
         said = dict(
@@ -92,7 +90,7 @@ def look(cluster, contents=None):
         (facts.drained if kind == "node" else facts.jobs)[name] = rest
     for each in STORES:
         try:
-            _read_store(facts, each.name, said[each.name], contents)
+            _read_store(facts, each.name, said[each.name])
         except (sqlite3.DatabaseError, tarfile.TarError) as error:  # It was copied while it changed.
             return Facts(leftovers={f"{each.name} unreadable": [str(error)]})
     return facts

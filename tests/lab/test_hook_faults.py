@@ -27,7 +27,7 @@ def test_a_killed_prolog_or_epilog_leaves_no_drain_and_no_hold(cluster):
         until(lambda: cluster.node_states()["n1"].startswith("drain"), "Slurm to drain the node")
 
     with stalled(cluster, "n1"):
-        job = cluster.submit("echo 1 > state; sckpt save; echo ready; await go; echo 2 > state", "--nodelist=n1")
+        job = cluster.submit("echo 1 > state; sckpt save; echo 2 > state; echo ready; await go", "--nodelist=n1")
         kill("Prolog")
     job.says("ready")
     with stalled(cluster, "n1"):

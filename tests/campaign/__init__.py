@@ -1,0 +1,1 @@
+"""Seeded faults against real jobs in the lab."""
