@@ -147,7 +147,7 @@ def full_pool(dice, jobs, placed):
             jobs.next_turn()
             until(lambda: job.output != before or jobs.is_done(job) or job.state != "RUNNING", job.describe)
         finally:
-            cluster.sh("store2", "lvremove -qy sckpt-safe/filler")
+            cluster.sh("store2", "lvremove -qy sckpt-small/filler")
 
     return Fault("pool small is full", set(HOSTS), blow)
 

@@ -33,7 +33,7 @@ lvs --reportformat json -o vg_name,lv_name,lv_tags,lv_attr > volumes
 tar c --ignore-failed-read volumes left -C /var/lib/checkpoint-pool catalogue.sqlite catalogue.sqlite-wal 2>/dev/null; true
 """
 _ON_HEAD = "sinfo -h -N -t drain -o 'node %N %E'; squeue -h -o 'job %i %T %r %k'"
-_ROWS = ("exports", "pending", "garbage")
+_ROWS = ("exports", "pending")
 
 
 def _state_by_tags(facts, tags):

@@ -3,32 +3,26 @@
 from contextlib import contextmanager
 
 from driver import HOSTS, until
+from test_capacity import SMALL, dismantle
+
+DISK = "/dev/vdb"
+"""store2 has no use for it, since it does not serve pool `fast`."""
 
 
 @contextmanager
 def small_pool(cluster):
-    """Pool `small`: 300 MiB on store2, in what its volume group has to spare."""
-    terms = {"stores": ["store2"], "size": "2G", "thin_pool": "sckpt-safe/small", "grow": False, "overcommit": 2000}
-    cluster.sh("store2", "lvcreate -qy -T -L 300M --poolmetadatasize 8M -Zy --errorwhenfull y sckpt-safe/small")
+    cluster.configure(HOSTS, pools={"small": SMALL | {"grow": False, "overcommit": 2000}})
     try:
-        cluster.configure(HOSTS, pools={"small": terms})
+        cluster.sh("store2", f"sckpt pool create small {DISK} --size 300M")
         until(lambda: all(each["state"] == "up" for each in cluster.json("pools")), "the pools")
         yield
     finally:
-        cluster.sh("store2", "systemctl start sckpt-store")
-        cluster.sh("head", "squeue -h -o %F | sort -u | xargs -r scancel")
-
-        def ours():
-            return [each for each in cluster.json("list", "--deleted", user="root") if each["pool"] == "small"]
-
-        until(lambda: all(each["state"] != "active" for each in ours()), ours)
-        for each in ours():
-            cluster.sckpt("rm", "--now", each["job"], user="root")
-        until(lambda: "job" not in cluster.sh("store2", "lvs -S pool_lv=small"), "its volumes to go")
-        cluster.sh("store2", "lvremove -qy -S pool_lv=small; lvremove -qy -S 'lv_name=~^small'")
+        cluster.lab.boot("store2", "head")
+        dismantle(cluster, "sckpt-small")
+        cluster.run("store2", f"pvremove {DISK}")
 
 
 def fill(cluster):
     """As a volume of the site's own would, in a pool that it shares."""
-    cluster.sh("store2", "lvcreate -qy -T -V 1G -n filler sckpt-safe/small")
-    assert cluster.run("store2", "dd if=/dev/zero of=/dev/sckpt-safe/filler bs=4M oflag=direct").returncode
+    cluster.sh("store2", "lvcreate -qy -T -V 1G -n filler sckpt-small/pool")
+    assert cluster.run("store2", "dd if=/dev/zero of=/dev/sckpt-small/filler bs=4M oflag=direct").returncode

@@ -2,7 +2,7 @@
 
 from driver import until
 
-RESUMING = 'first || { echo "found $(cat state)"; exit; }; echo 1 > state; sckpt save; echo ready; '
+RESUMING = 'first || { echo "found $(cat state)"; await go; exit; }; echo 1 > state; sckpt save; echo ready; '
 
 
 def paths(cluster, node="n1"):
@@ -38,6 +38,7 @@ def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices
     """The agent sets no such limit, but a site's udev rule may."""
     job = cluster.submit(RESUMING + "await never", "--nodelist=n1")
     job.says("ready")
+    names = cluster.sh("n1", "ls /sys/class/nvme").split()
     limits = "/sys/class/nvme/*/ctrl_loss_tmo"
     assert cluster.sh("n1", f"cat {limits}").split() == ["off", "off"]
     cluster.sh("n1", f"systemctl stop sckpt-agent; echo 2 | tee {limits}")
@@ -46,10 +47,13 @@ def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices
     until(lambda: not paths(cluster), "the kernel to give up")
     for net in "ab":
         lab.mend("n1", net)
-    other = cluster.submit("echo other > state; echo ready; await go; sckpt save", "--nodelist=n1", user="user2")
     cluster.sh("n1", "systemctl start sckpt-agent")
+    until(lambda: cluster.json("status")["agents"] == 5, "the agent")
+    other = cluster.submit("echo other > state; echo ready; await go; sckpt save", "--nodelist=n1", user="user2")
     other.says("ready")
     job.says("found 1")
+    assert set(names) <= set(cluster.sh("n1", "ls /sys/class/nvme").split())
+    job.go()
     job.ends()
     other.go()
     other.ends()

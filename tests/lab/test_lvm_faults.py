@@ -24,8 +24,9 @@ done
 def test_a_job_goes_on_when_lvm_is_killed_before_any_of_its_steps(cluster):
     points = [
         *((at, "lvcreate --snapshot*-c*") for at in (1, 2, 3, 4)),
-        *((at, "lvremove*") for at in (1, 2)),
+        (1, "lvremove*"),
         *((at, "lvchange --activate y*") for at in (1, 2)),
+        (2, "lvremove*"),
         (1, "lvchange --activate n*"),
     ]
     cluster.sh(
@@ -73,19 +74,19 @@ class TestSmallPool:
 
     def test_a_pool_that_is_full_can_be_read_and_deleted_from(self, small):
         kept = small.submit("echo kept > state; sckpt save --wait", pool="small")
-        large = small.submit("head -c 80M /dev/zero > state; sckpt save --wait", pool="small")
+        large = small.submit("head -c 120M /dev/zero > state; sckpt save --wait", pool="small")
         kept.ends()
         large.ends()
         fill(small)
         try:
-            assert "out_of_data_space" in small.sh("store2", "dmsetup status sckpt--safe-small-tpool")
+            assert "out_of_data_space" in small.sh("store2", "dmsetup status sckpt--small-pool-tpool")
             waiting = small.submit("echo 1 > state; sckpt save", pool="small")
             waiting.held("has no room")
             assert small.read(kept.id, "state") == "kept\n"
             small.sckpt("rm", "--now", large.id)
             waiting.ends()
         finally:
-            small.sh("store2", "lvremove -qy sckpt-safe/filler")
+            small.sh("store2", "lvremove -qy sckpt-small/filler")
 
     def test_damaged_metadata_is_repaired_or_restored_as_the_runbook_says(self, small):
         def spoil(blocks):
@@ -93,7 +94,7 @@ class TestSmallPool:
             small.sh(
                 "store2",
                 f"""set -e; systemctl stop sckpt-store
-                dd if=/dev/urandom of=/dev/mapper/sckpt--safe-small_tmeta bs=4k {blocks} oflag=direct""",
+                dd if=/dev/urandom of=/dev/mapper/sckpt--small-pool_tmeta bs=4k {blocks} oflag=direct""",
             )
 
         script = 'first || { echo "found $(cat state)"; await $SLURM_RESTART_COUNT; }; '
@@ -109,7 +110,7 @@ class TestSmallPool:
         job.go(1)
         job.says("saved 2")
 
-        spoil("seek=1 count=2047")
+        spoil("seek=1 count=8191")
         assert "--from-backup" in small.run("store2", "sckpt pool repair small").stderr.decode()
         assert "are restored" in small.sh(
             "store2", "sckpt pool repair small --from-backup && systemctl start sckpt-store"

@@ -15,7 +15,7 @@ from checkpoint_pool.rules import leaks
 from checkpoint_pool.store import database, integrity
 
 DUMP = b"""<!-- {"format": 1, "volumes": {"uuid-1": 1, "uuid-2": 2}} -->
-<superblock uuid="" time="3" transaction="7" version="2" data_block_size="128" nr_data_blocks="100">
+<superblock uuid="" time="3" transaction="7" version="2" data_block_size="128" nr_data_blocks="0">
   <def name="9">
     <single_mapping origin_block="0" data_block="4" time="0"/>
   </def>
@@ -62,7 +62,8 @@ def test_a_sound_catalogue_stays_also_while_it_is_written(catalogue):
 
 
 def test_a_restore_takes_only_the_wanted_devices_at_the_present_transaction():
-    kept = b"".join(thin_backups.only(DUMP.splitlines(keepends=True), {1}, 42))
+    kept = b"".join(thin_backups.only(DUMP.splitlines(keepends=True), {1}, 42, 100 << 16))
+    assert b'nr_data_blocks="100"' in kept
     assert kept.startswith(b'<superblock uuid="" time="3" transaction="42" ') and kept.endswith(b"</superblock>\n")
     assert b'dev_id="1"' in kept and b"<def" in kept and kept.count(b"</device>") == 1
     assert b'dev_id="2"' not in kept and b'"55"' not in kept

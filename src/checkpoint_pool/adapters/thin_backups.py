@@ -14,7 +14,6 @@ from pathlib import Path
 
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.errors import Failure, Unavailable
-from checkpoint_pool.model.text import printable
 
 VERSION = 1
 LEFT_FREE = 512 << 20
@@ -59,28 +58,27 @@ def volumes(path: Path) -> dict[str, int]:
     return dict(header["volumes"])
 
 
-def only(lines: Iterable[bytes], ids: Collection[int], transaction: int) -> Iterator[bytes]:
-    """The dump with just these devices, at the transaction that LVM expects."""
+def only(lines: Iterable[bytes], ids: Collection[int], transaction: int, size: int) -> Iterator[bytes]:
+    """The dump with just these devices, at LVM's transaction, and with the pool's size, which a live dump lacks."""
     skipping = False
     for line in lines:
         if device := re.match(rb'\s*<device dev_id="([0-9]+)"', line):
             skipping = int(device[1]) not in ids
-        if line.startswith(b"<superblock"):
+        if chunk := re.match(rb'<superblock .*data_block_size="([0-9]+)"', line):
+            line = re.sub(rb'nr_data_blocks="[0-9]+"', b'nr_data_blocks="%d"' % (size // 512 // int(chunk[1])), line)
             yield re.sub(rb'transaction="[0-9]+"', b'transaction="%d"' % transaction, line)
         elif not (skipping or line.startswith(_OPENING)):
             yield line
         skipping = skipping and b"</device>" not in line
 
 
-def restore(path: Path, device: Path, ids: Collection[int], transaction: int) -> None:
+async def restore(path: Path, device: Path, ids: Collection[int], transaction: int, size: int) -> None:
     plain = path.with_name(f".{path.name}.xml")
     try:
         with gzip.open(path) as packed, plain.open("wb") as file:
-            file.writelines(only(packed, ids, transaction))
-        done = subprocess.run([commands.find("thin_restore"), "-q", "-i", plain, "-o", device], capture_output=True)
+            file.writelines(only(packed, ids, transaction, size))
+        await commands.run("thin_restore", "--input", str(plain), "--output", str(device), limit=None)
     except (OSError, EOFError) as error:
         raise Failure(f"cannot unpack the backup {path}: {error}") from None
     finally:
         plain.unlink(missing_ok=True)
-    if done.returncode:
-        raise Failure(f"thin_restore failed: {printable(done.stderr.decode(errors='replace').strip())}")

@@ -1,6 +1,5 @@
 """`sckpt pool repair`"""
 
-import asyncio
 import secrets
 
 from filelock import FileLock, Timeout
@@ -68,9 +67,10 @@ async def _from_backup(group: Group, name: str, ids: set[int]) -> None:
     """The swap leaves the damaged metadata under the new volume's name."""
     pool, other = f"{group.name}/{group.pool}", f"{group.pool}-damaged-{secrets.token_hex(3)}"
     transaction = int(await lvm("lvs", "--noheadings", "-o", "transaction_id", pool))
-    await lvm("lvcreate", "--yes", "--name", other, "--size", f"{(await group.room()).metadata}b", group.name)
+    room = await group.room()
+    await lvm("lvcreate", "--yes", "--name", other, "--size", f"{room.metadata}b", group.name)
     try:
-        await asyncio.to_thread(thin_backups.restore, backups.path_of(name), group.device(other), ids, transaction)
+        await thin_backups.restore(backups.path_of(name), group.device(other), ids, transaction, room.size)
     except Failure:
         await group.remove(other)
         raise
