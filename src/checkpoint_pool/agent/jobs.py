@@ -14,6 +14,7 @@ from checkpoint_pool.agent.record import JobFiles, Record
 from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model import places
 from checkpoint_pool.model.hook import HookEnvironment
+from checkpoint_pool.model.limits import LONGEST_LABEL
 from checkpoint_pool.model.probe import Probe, Stage
 from checkpoint_pool.model.series import Series
 from checkpoint_pool.model.text import printable
@@ -23,7 +24,6 @@ from checkpoint_pool.rpc.client import patiently
 from checkpoint_pool.rpc.controller_calls import Bounce
 from checkpoint_pool.rpc.store_calls import Checked, Collect, Grant, Judge
 
-LONGEST_LABEL = 200
 STALE = 600
 
 log = logging.getLogger(__name__)

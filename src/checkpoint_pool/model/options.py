@@ -7,10 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.limits import MOST_KEPT
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.units import parse_count, parse_time
-
-MOST_KEPT = 1000
 
 When = Literal["settled", "marker", "request"]
 Layout = Literal["shared", "per-node"]

@@ -11,6 +11,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Unavailable
+from checkpoint_pool.model.limits import LONGEST_REQUEST
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.channel import Channel, pair
 from checkpoint_pool.rpc.tls import ClusterKey
@@ -19,7 +20,6 @@ from checkpoint_pool.rpc.wire import Call, R
 K = TypeVar("K")
 
 DIAL_LIMIT = 6
-LONGEST_LINE = 64 << 20
 
 
 def patiently(seconds: float) -> AsyncRetrying:
@@ -39,7 +39,9 @@ class Peer:
         for host in list(self._hosts):
             try:
                 async with asyncio.timeout(DIAL_LIMIT):
-                    streams = await asyncio.open_connection(host, self._port, ssl=self._key.client, limit=LONGEST_LINE)
+                    streams = await asyncio.open_connection(
+                        host, self._port, ssl=self._key.client, limit=LONGEST_REQUEST
+                    )
                 channel = Channel(*streams, self.name)
                 channel.notice_dead_peer(dialled=True)
                 self._hosts.sort(key=lambda each: each != host)
@@ -77,7 +79,7 @@ class Itself(Peer):
         self._answering: set[asyncio.Task[None]] = set()
 
     async def _dial(self) -> Channel:
-        ours, theirs = pair(self.name, LONGEST_LINE)
+        ours, theirs = pair(self.name, LONGEST_REQUEST)
 
         async def answer() -> None:
             with suppress(Unavailable):

@@ -13,13 +13,10 @@ from typing import Any, get_args
 import msgspec
 
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model.limits import CONNECTIONS_PER_USER, LONGEST_LOCAL_REQUEST, LONGEST_REQUEST
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.tls import ClusterKey
-
-LONGEST_LOCAL_REQUEST = 256 << 10
-LONGEST_REQUEST = 64 << 20
-CONNECTIONS_PER_USER = 512
 
 log = logging.getLogger(__name__)
 

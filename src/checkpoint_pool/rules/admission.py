@@ -7,13 +7,12 @@ from typing import Any
 
 from checkpoint_pool.config import SMALLEST_VOLUME, Config, Pool
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.limits import LONGEST_GLOB, LONGEST_VALUE, MOST_ITEMS, MOST_RANKS
 from checkpoint_pool.model.options import Options, parse_keep, parse_signal
 from checkpoint_pool.model.ref import NAME, parse_ref
 from checkpoint_pool.model.units import MIB, parse_count, parse_size, parse_time, show_size, show_time
 
-LONGEST_VALUE = 4096
 SHORTEST_PERIOD = 10
-MOST_RANKS = 64
 HETEROGENEOUS = "a heterogeneous job cannot have a checkpoint pool: ask for its nodes as one job"
 
 
@@ -31,7 +30,7 @@ def admit(values: Mapping[str, str], config: Config, partitions: Collection[str]
         "keep": lambda text: {"keep": parse_keep(text)},
         "expire": lambda text: {"expire": allowed_expiry(parse_time(text), pool)},
         "when": _when,
-        "ignore": lambda text: {"ignore": _list(text, "summary.json,tmp/*")},
+        "ignore": lambda text: {"ignore": tuple(map(_glob, _list(text, "summary.json,tmp/*")))},
         "signal": lambda text: {"signal": parse_signal(text)},
         "every": lambda text: {"every": _period(text)},
         "verify": lambda text: {"verify": text},
@@ -109,9 +108,15 @@ def copy_destination(pattern: str, label: str, job: int, name: str, directory: s
 
 def _list(text: str, example: str) -> tuple[str, ...]:
     items = tuple(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))
-    if not 0 < len(items) <= 64:
-        raise Refused(f"give 1 to 64 items with commas between them, such as {example}")
+    if not 0 < len(items) <= MOST_ITEMS:
+        raise Refused(f"give 1 to {MOST_ITEMS} items with commas between them, such as {example}")
     return items
+
+
+def _glob(text: str) -> str:
+    if len(text) > LONGEST_GLOB:
+        raise Refused(f"a glob has {len(text)} characters: shorten it to {LONGEST_GLOB}, such as with `*`")
+    return text
 
 
 def _when(text: str) -> dict[str, Any]:
@@ -119,7 +124,7 @@ def _when(text: str) -> dict[str, Any]:
     kind = kind.lower()
     if not (glob.strip("./* ") if kind == "marker" else kind in ("settled", "request") and not glob):
         raise Refused(f"{text!r} is none of settled, request and marker:GLOB, such as marker:*.done")
-    return {"when": kind, "marker": glob.strip()}
+    return {"when": kind, "marker": _glob(glob.strip())}
 
 
 def _layout(text: str) -> dict[str, Any]:

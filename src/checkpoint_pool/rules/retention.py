@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from checkpoint_pool.model.options import MOST_KEPT
+from checkpoint_pool.model.limits import MOST_KEPT
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import DAY
 

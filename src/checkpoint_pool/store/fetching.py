@@ -7,6 +7,7 @@ from functools import partial
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.limits import FETCHES_PER_USER, LONGEST_REQUEST
 from checkpoint_pool.model.manifest import Manifest
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import GIB
@@ -17,12 +18,10 @@ from checkpoint_pool.store import lookup
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.dossiers import Dossiers
 from checkpoint_pool.store.endings import Endings
-from checkpoint_pool.store.inspection import LONGEST_REQUEST, Inspection
+from checkpoint_pool.store.inspection import Inspection
 from checkpoint_pool.store.reading import checkpoint_report
 from checkpoint_pool.store.state import State
 from checkpoint_pool.trees import ranks
-
-FETCHES_PER_USER = 16
 
 Blocks = Callable[[bytes], AsyncGenerator[bytes, None]]
 """Answers a request. The first chunk is empty."""

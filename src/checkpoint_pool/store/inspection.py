@@ -14,6 +14,7 @@ from checkpoint_pool.adapters import disk, tasks
 from checkpoint_pool.adapters.lvm import NoSuchVolume
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model import places
+from checkpoint_pool.model.limits import LONGEST_REQUEST
 from checkpoint_pool.model.manifest import Manifest
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.holder_calls import Describe, Examine, Finding, Measure, Read, Seal
@@ -25,7 +26,6 @@ from checkpoint_pool.trees.sending import send
 from checkpoint_pool.trees.unreadable import Unreadable, is_damage
 
 MANIFESTS = places.STATE / "manifests"
-LONGEST_REQUEST = 64 << 20
 MOST_SAMPLES = 1000
 
 T = TypeVar("T")

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model.limits import MOST_CHECKPOINTS
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import show_size
 from checkpoint_pool.rpc.channel import Channel
@@ -22,7 +23,6 @@ from checkpoint_pool.store.state import State, volume_names
 FREEZE_WAIT = 30
 """How long a store's other saves wait for one node to freeze."""
 MOST_UNCHECKED = 16
-MOST_CHECKPOINTS = 5000
 
 
 class Snapshots:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from checkpoint_pool.adapters.lvm import LogicalVolume
 from checkpoint_pool.config import Pool
-from checkpoint_pool.model.options import MOST_KEPT, Keep, Options
+from checkpoint_pool.model.limits import MOST_KEPT
+from checkpoint_pool.model.options import Keep, Options
 from checkpoint_pool.model.series import Checkpoint, Claim, Run, Series, Volume
 from checkpoint_pool.rules.succession import REBUILT
 

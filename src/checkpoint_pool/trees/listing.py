@@ -7,14 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.limits import LONGEST_PATH, MOST_NAMES, MOST_PATH_BYTES
 from checkpoint_pool.model.manifest import Entry, Kind, shown
 from checkpoint_pool.trees.tree import Tree
 from checkpoint_pool.trees.unreadable import Unreadable
-
-# These bound the memory that one user's tree can take from a store.
-LONGEST_PATH = 4096
-MOST_NAMES = 2_000_000
-MOST_PATH_BYTES = 256 << 20
 
 KINDS: dict[int, Kind] = {
     stat.S_IFREG: "file",
@@ -31,26 +27,36 @@ def open_checkpoint(root: Path) -> Tree:
         raise Unreadable(b"", error) from error
 
 
+class _Allowance:
+    """What is left of the limits on one tree."""
+
+    def __init__(self) -> None:
+        self._names, self._bytes = MOST_NAMES, MOST_PATH_BYTES
+
+    def spend(self, names: int, path_bytes: int) -> None:
+        self._names -= names
+        self._bytes -= path_bytes
+        if self._names < 0 or self._bytes < 0:
+            raise Refused(
+                f"the directory exceeds the limit of {MOST_NAMES:,} names or {MOST_PATH_BYTES >> 20} MiB "
+                "of paths. Pack small files into archives"
+            )
+
+
 def walk(tree: Tree) -> Iterator[Entry]:
     """Entries without checksums, in a fixed order: all of one directory, then each directory in it."""
-    names_seen = path_bytes = 0
+    allowance = _Allowance()
     pending = [b""]
     while pending:
         parent = pending.pop()
+        prefix = parent + b"/" if parent else b""
         directories = []
-        for name in _names(tree, parent):
-            path = parent + b"/" + name if parent else name
-            names_seen += 1
-            path_bytes += len(path)
+        for name in _names(tree, parent, allowance):
+            path = prefix + name
             if len(path) > LONGEST_PATH:
                 raise Refused(
                     f"a path that starts with {shown(path[:60])} is longer than the limit of "
                     f"{LONGEST_PATH} bytes. Nest the directories less deeply"
-                )
-            if names_seen > MOST_NAMES or path_bytes > MOST_PATH_BYTES:
-                raise Refused(
-                    f"the directory exceeds the limit of {MOST_NAMES:,} names or {MOST_PATH_BYTES >> 20} MiB "
-                    "of paths. Pack small files into archives"
                 )
             try:
                 entry = _entry(tree.directory(parent), name, path)
@@ -59,20 +65,28 @@ def walk(tree: Tree) -> Iterator[Entry]:
             if entry is not None:
                 if entry.kind == "directory":
                     directories.append(path)
+                elif entry.target:
+                    allowance.spend(0, len(entry.target))
                 yield entry
         pending.extend(reversed(directories))
 
 
-def _names(tree: Tree, path: bytes) -> list[bytes]:
+def _names(tree: Tree, path: bytes, allowance: _Allowance) -> list[bytes]:
+    """A directory that is over the limits is refused before anything in it is looked at."""
+    names: list[bytes] = []
+    prefix = len(path) + bool(path)
     try:
         descriptor = os.open(".", os.O_RDONLY, dir_fd=tree.directory(path))
         try:
             with os.scandir(descriptor) as listing:
-                return sorted(os.fsencode(item.name) for item in islice(listing, MOST_NAMES + 1))
+                while batch := [os.fsencode(item.name) for item in islice(listing, 1000)]:
+                    allowance.spend(len(batch), prefix * len(batch) + sum(map(len, batch)))
+                    names += batch
         finally:
             os.close(descriptor)
     except OSError as error:
         raise Unreadable(path, error) from error
+    return sorted(names)
 
 
 def _entry(directory: int, name: bytes, path: bytes) -> Entry | None:
