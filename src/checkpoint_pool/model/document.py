@@ -6,12 +6,14 @@ Scalars stay text until a field's type reads them, so a partition may be named `
 import difflib
 import types
 from collections.abc import Callable
+from itertools import chain
 from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 import yaml
 
 from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.limits import MOST_SETTINGS
 from checkpoint_pool.model.units import parse_count
 
 T = TypeVar("T")
@@ -31,6 +33,16 @@ _SCALARS: dict[object, Callable[[str], object]] = {str: str, int: parse_count, b
 
 def read(data: bytes, record: type[T]) -> T:
     try:
+        root = _composed(data)
+        if _size(root, {}) > MOST_SETTINGS:
+            raise Refused(f"with its aliases written out it has more than {MOST_SETTINGS:,} values: use fewer")
+        return cast(T, _value(root, record, ""))
+    except RecursionError:
+        raise Refused("it is nested too deeply") from None
+
+
+def _composed(data: bytes) -> yaml.Node:
+    try:
         root = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -39,11 +51,21 @@ def read(data: bytes, record: type[T]) -> T:
         raise Refused(f"not readable as text ({str(error).splitlines()[0]}): save it as UTF-8") from None
     except (ValueError, OverflowError):  # PyYAML lets these out of an escape such as "\UFFFFFFFF".
         raise Refused("a number in a `\\` escape or a `%` line is out of range") from None
-    except RecursionError:
-        raise Refused("it is nested too deeply") from None
     if root is None:
         raise Refused("the file is empty")
-    return cast(T, _value(root, record, ""))
+    return cast(yaml.Node, root)
+
+
+def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    """Aliases of aliases let a few lines stand for billions of values."""
+    if node not in known:
+        known[node] = 1
+        if isinstance(node, yaml.ScalarNode):
+            known[node] += node.value.count(",")
+        else:
+            members = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            known[node] += sum(_size(member, known) for member in members)
+    return known[node]
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError) -> str:

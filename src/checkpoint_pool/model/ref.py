@@ -1,8 +1,9 @@
 """How users name a series or a checkpoint: JOB, NAME, JOB@N or NAME@N."""
 
 import re
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from checkpoint_pool.errors import Refused
 
@@ -11,8 +12,8 @@ _REF = re.compile(rf"({NAME.pattern}|[0-9]{{1,10}}(?:_[0-9]{{1,10}})?)(?:@([0-9]
 
 
 class Ref(Struct, frozen=True):
-    series: str
-    number: int | None = None
+    series: Annotated[str, Meta(max_length=64)]
+    number: Annotated[int, Meta(ge=0, lt=10**9)] | None = None
 
     def __str__(self) -> str:
         return self.series if self.number is None else f"{self.series}@{self.number}"

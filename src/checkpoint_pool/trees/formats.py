@@ -6,7 +6,6 @@ A false alarm throws away a good checkpoint, so whatever is doubtful or in an un
 import os
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -24,7 +23,6 @@ _ZIP_END_SIZE = 22
 _ZIP64_END_SIZE = 56
 _ZIP64_LOCATOR_SIZE = 20
 _LONGEST_ZIP_COMMENT = 0xFFFF
-_MOST_JOINED_ZIPS = 1000
 
 _LONGEST_SAFETENSORS_HEADER = 100_000_000
 _LONGEST_PARSED_HEADER = 16 << 20
@@ -38,29 +36,43 @@ _HDF5_SUFFIXES = {b".h5", b".hdf5", b".ckpt", b".keras", b".nc"}
 _SAFETENSORS_SUFFIX = b".safetensors"
 _SUFFIXES = {*_ZIP_SUFFIXES, *_HDF5_SUFFIXES, _SAFETENSORS_SUFFIX}
 _NEVER_SHORTER_THAN_MAGIC = {b".pt", b".pth", b".ckpt", b".npz", b".safetensors", b".h5", b".hdf5"}
+_MOST_READS = 2500
 
 
-@dataclass(frozen=True)
+class _Tangled(Exception):
+    """The file's offsets lead on and on."""
+
+
 class _File:
-    descriptor: int
-    size: int
+    def __init__(self, descriptor: int, size: int) -> None:
+        self._descriptor, self.size, self._reads = descriptor, size, 0
 
     def read(self, offset: int, length: int) -> bytes:
         """Offsets come from the file itself, so any number must be safe."""
-        return read_at(self.descriptor, offset, length) if 0 <= offset < self.size else b""
+        self._reads += 1
+        if self._reads > _MOST_READS:
+            raise _Tangled
+        return read_at(self._descriptor, offset, length) if 0 <= offset < self.size else b""
 
 
 def truncated(root: Path, manifest: Manifest, exempt: Callable[[bytes], bool]) -> str | None:
     """A phrase for the first file that is provably cut short."""
+    seen: set[tuple[int, bytes]] = set()
     with open_checkpoint(root) as tree:
         for entry in manifest.entries:
             suffix = os.path.splitext(entry.path)[1].lower()
             if entry.kind != "file" or suffix not in _SUFFIXES or exempt(entry.path):
                 continue
+            if entry.linked:
+                if (entry.inode, suffix) in seen:
+                    continue
+                seen.add((entry.inode, suffix))
             try:
                 descriptor = tree.open(entry.path)
                 try:
                     fault = _fault(_File(descriptor, entry.size), suffix)
+                except _Tangled:
+                    continue
                 finally:
                     os.close(descriptor)
             except OSError as error:
@@ -128,13 +140,11 @@ def _zip_start(file: _File, offset: int, end_record: bytes) -> int:
 
 def _follows_whole_zips(file: _File, start: int) -> bool:
     """Saving twice to one open file leaves whole archives end to end."""
-    for _ in range(_MOST_JOINED_ZIPS):
+    while start:
         record = file.read(start - _ZIP_END_SIZE, _ZIP_END_SIZE)
         if not record.startswith(_ZIP_END):
             return False
         start = _zip_start(file, start - _ZIP_END_SIZE, record)
-        if start == 0:
-            break
     return True
 
 
