@@ -64,7 +64,10 @@ def request(path: str, op: str, deadline: float | None = None, **fields: object)
     reply = b""
     try:
         connection.settimeout(deadline and max(deadline - time.monotonic(), 0.1))
-        connection.sendall(json.dumps({"v": 1, "op": op, **fields}).encode() + b"\n")
+        try:  # noqa: SIM105, since contextlib is slow to import.
+            connection.sendall(json.dumps({"v": 1, "op": op, **fields}).encode() + b"\n")
+        except BrokenPipeError:  # A refusal can come before the request's end.
+            pass
         while not reply.endswith(b"\n"):
             received = connection.recv(65536)
             if not received:
@@ -74,7 +77,16 @@ def request(path: str, op: str, deadline: float | None = None, **fields: object)
         raise Failure(f"the checkpoint service on this host did not answer ({error}): try again") from None
     finally:
         connection.close()
-    frame = json.loads(reply)
-    if "error" in frame:
-        raise Failure(frame["message"])
-    return frame["ok"]
+    return _value_of(reply)
+
+
+def _value_of(reply: bytes) -> Any:
+    try:
+        frame = json.loads(reply)
+        if "error" in frame:
+            raise Failure(frame["message"])
+        return frame["ok"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise Failure(
+            f"cannot read what the checkpoint service on this host sent ({reply[:40]!r}): tell an administrator"
+        ) from None

@@ -63,7 +63,7 @@ def _allowed(seconds: float) -> float:
     """A hook that outlasts the site's PrologEpilogTimeout drains its node."""
     usual = next((path for path in _SLURM_CONFS if os.path.exists(path)), "")
     limits = re.findall(
-        r"(?i)(?<!\S)(?:Prolog|Epilog|PrologEpilog)Timeout\s*=\s*\"?([1-9][0-9]*)",
+        r"(?i)(?<!\S)(?:Prolog|Epilog|PrologEpilog)Timeout\s*=\s*\"?([1-9][0-9]{0,8})",
         _settings(os.environ.get("SLURM_CONF", usual)),
     )
     return min([seconds, *(int(limit) * 0.7 for limit in limits)])
@@ -76,11 +76,11 @@ def _settings(slurm_conf: str) -> str:
         try:
             with open(path, encoding="utf-8", errors="replace") as file:
                 part = re.sub(r"#.*", "", file.read())
-        except OSError:
+        except (OSError, ValueError):
             continue
         text += part + "\n"
         cluster = "".join(re.findall(r"(?i)\bClusterName\s*=\s*\"?([^\s\"]+)", text)[-1:]).lower()
-        for name in re.findall(r"(?im)^\s*include\s+(\S+)", part):
+        for name in re.findall(r"(?im)^[ \t]*include[ \t]+(\S+)", part):
             included = os.path.join(os.path.dirname(slurm_conf), name.replace("%c", cluster))
             if included not in paths:
                 paths.append(included)
@@ -89,7 +89,7 @@ def _settings(slurm_conf: str) -> str:
 
 def _start(path: str, op: str, scontrol: str) -> None:
     environment = {
-        name: os.fsencode(value).decode(errors="replace")[:8192]
+        name: os.fsencode(value).decode(errors="replace")[: None if name == "SLURM_JOB_NODELIST" else 8192]
         for name, value in os.environ.items()
         if name in _FACTS or name.startswith("SPANK_CHECKPOINT_")
     }
@@ -122,7 +122,7 @@ def _requeue(scontrol: str) -> None:
                 run(scontrol, "update", f"JobId={label}", "Requeue=1")
                 run(scontrol, "requeue", "Incomplete", label)
                 run(scontrol, "update", f"JobId={label}", f"Requeue={allowed}")
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         _log(f"cannot requeue the job: {error}")
 
 
