@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import closing, nullcontext, suppress
 from difflib import SequenceMatcher
 
 from msgspec.structs import replace
 
-from checkpoint_pool.adapters import commands
+from checkpoint_pool.adapters import commands, tasks
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused, Unavailable
+from checkpoint_pool.model.limits import LONGEST_REQUEST, QUESTIONS_PER_USER
 from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.reports import PoolReport, SeriesReport
@@ -40,10 +42,12 @@ AboutSeries = (
 class Relay:
     def __init__(self, config: Config, cluster: Cluster) -> None:
         self._config, self._cluster = config, cluster
+        self._turns = tasks.Locks(QUESTIONS_PER_USER)
 
     async def _everywhere(self, call: calls.OfUser[R], channel: Channel) -> dict[str, R | Failure]:
         call = replace(call, uid=channel.credentials()[1])
-        return await outcomes({name: store.ask(call) for name, store in self._cluster.stores.items()})
+        async with self._turns(call.uid):
+            return await outcomes({name: store.ask(call) for name, store in self._cluster.stores.items()})
 
     async def pools(self, call: calls.Pools, channel: Channel) -> list[PoolReport]:
         replies = await self._everywhere(calls.Standings(), channel)
@@ -76,14 +80,17 @@ class Relay:
         return await self._cluster.controller.ask(replace(call, uid=channel.credentials()[1]))
 
     async def about_series(self, call: AboutSeries, channel: Channel) -> Relayed:
+        uid = channel.credentials()[1]
         try:
-            store = await store_with(self._cluster.stores, call.ref, channel.credentials()[1])
-            async with store.converse(replace(call, uid=channel.credentials()[1])) as upstream:
-                requests = asyncio.create_task(_pass_on(channel, upstream))
-                try:
-                    await _pass_on(upstream, channel)
-                finally:
-                    requests.cancel()
+            # These two can last for hours, and must not keep the user's own `list` waiting.
+            async with nullcontext() if isinstance(call, calls.Fetch | calls.Verify) else self._turns(uid):
+                store = await store_with(self._cluster.stores, call.ref, uid)
+                async with store.converse(replace(call, uid=uid)) as upstream:
+                    requests = asyncio.create_task(_pass_up(channel, upstream))
+                    try:
+                        await _pass_down(upstream, channel)
+                    finally:
+                        requests.cancel()
         except Unavailable as error:
             raise _try_later(error) from None
         return Relayed()
@@ -132,12 +139,15 @@ def _try_later(failure: Failure) -> Failure:
     return failure
 
 
-async def _pass_on(source: Channel, sink: Channel) -> None:
+async def _pass_up(user: Channel, store: Channel) -> None:
+    """Only `get` says more, once the store has made its offer. Anything else would pile up in the store's memory."""
+    with closing(store), suppress(Unavailable):
+        while (data := await user.read()) and user.sent and store.sent + len(data) <= LONGEST_REQUEST:
+            await store.write(data)
+
+
+async def _pass_down(store: Channel, user: Channel) -> None:
     """When either side breaks, the other sees its connection end."""
-    try:
-        while data := await source.read():
-            await sink.write(data)
-    except Unavailable:
-        pass
-    finally:
-        sink.close()
+    with closing(user), suppress(Unavailable):
+        while data := await store.read():
+            await user.write(data)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from checkpoint_pool.adapters import commands, processes, tasks
@@ -13,14 +13,14 @@ from checkpoint_pool.agent.relay import store_with
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model import sbatch
+from checkpoint_pool.model.limits import LONGEST_LOCAL_REQUEST, SUBMISSIONS_PER_USER
 from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.text import printable
-from checkpoint_pool.rpc.channel import Channel
+from checkpoint_pool.rpc.channel import TOO_LARGE, Channel
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.user_calls import ListCheckpoints
 from checkpoint_pool.rules import admission, placement
 
-LONGEST_REQUEST = 256 << 10
 ADVICE_LIMIT = 5
 
 _FIND_SCRIPT = r"""
@@ -30,37 +30,46 @@ done
 """
 
 
+def option_values(request: bytes) -> dict[str, str]:
+    """The shim sends its version, and then names and values, each ending in NUL."""
+    if len(request) > LONGEST_LOCAL_REQUEST:
+        raise Refused(TOO_LARGE)
+    try:
+        version, *words = request.decode().removesuffix("\0").split("\0")
+    except UnicodeError:
+        raise Refused("an option's value is not UTF-8 text") from None
+    if version != "1":
+        raise Refused("the SPANK plugin and the agent are of different releases: run `sckpt install` again")
+    return dict(zip(words[::2], words[1::2], strict=False))
+
+
 class Submissions:
     def __init__(self, config: Config, cluster: Cluster, slurm: Slurm) -> None:
         self._config, self._cluster, self._slurm = config, cluster, slurm
+        self._turns = tasks.Locks(SUBMISSIONS_PER_USER)
 
     async def answer(self, channel: Channel) -> None:
         request = b""
         async with asyncio.timeout(20):
-            while len(request) < LONGEST_REQUEST and (more := await channel.read()):
+            while len(request) <= LONGEST_LOCAL_REQUEST and (more := await channel.read()):
                 request += more
         pid, uid, gid = channel.credentials()
         try:
-            options = await self._admit(request, uid)
-            pool = self._config.pool(options.pool)
-            if pool.groups and uid:
-                admission.require_member(
-                    options.pool, pool, await asyncio.to_thread(commands.group_names, User(uid, gid))
-                )
-            remarks = await self._advice(options, pid, User(uid, gid))
+            values = option_values(request)
+            async with self._turns(uid):
+                options = await self._admit(values, uid)
+                pool = self._config.pool(options.pool)
+                if pool.groups and uid:
+                    admission.require_member(
+                        options.pool, pool, await asyncio.to_thread(commands.group_names, User(uid, gid))
+                    )
+                remarks = await self._advice(options, pid, User(uid, gid))
             reply = "+" + "".join(f"checkpoint-pool: {printable(remark)}\n" for remark in remarks)
         except Failure as failure:
-            reply = f"-{printable(str(failure))[:4000]}"
+            reply = f"-{printable(str(failure)[:4000])[:4000]}"
         await channel.write(reply.encode())
 
-    async def _admit(self, request: bytes, uid: int) -> Options:
-        try:
-            version, *words = request.decode().removesuffix("\0").split("\0")
-        except UnicodeError:
-            raise Refused("an option's value is not UTF-8 text") from None
-        if version != "1":
-            raise Refused("the SPANK plugin and the agent are of different releases: run `sckpt install` again")
-        values = dict(zip(words[::2], words[1::2], strict=False))
+    async def _admit(self, values: Mapping[str, str], uid: int) -> Options:
         partitions = None
         if "partitions" in values:
             with suppress(Unavailable):

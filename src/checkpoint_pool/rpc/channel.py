@@ -11,6 +11,8 @@ from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.wire import R
 
+TOO_LARGE = "the request is too large: shorten its label, path or options"
+
 
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str) -> None:
@@ -55,7 +57,7 @@ class Channel:
             try:
                 return await self._reader.readline()
             except ValueError:
-                raise Refused("the request is too large") from None
+                raise Refused(TOO_LARGE) from None
 
     async def send(self, value: object) -> None:
         await self.write(wire.value_line(value))
@@ -73,7 +75,7 @@ class Channel:
     async def receive_blob(self, longest: int) -> bytes:
         size = await self.receive(int)
         if not 0 <= size <= longest:
-            raise Refused("the request is too large")
+            raise Refused(TOO_LARGE)
         with self._talking():
             return await self._reader.readexactly(size)
 

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from typing import Any
 
@@ -37,7 +37,8 @@ def converse(call: Call[Any]) -> Iterator[Conversation]:
     connection = socket.socket(fileno=connect(str(places.AGENT_SOCKET)).detach())
     try:
         with connection, connection.makefile("rb") as stream:
-            connection.sendall(wire.request_line(call))
+            with suppress(BrokenPipeError):  # A refusal can come before the request's end.
+                connection.sendall(wire.request_line(call))
             yield Conversation(connection, stream)
     except ConnectionError as error:
         raise Unavailable(f"lost the connection to the agent ({error}): run the command again") from None

@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[..., Awaitable[object]]
 Answer = Callable[[Channel], Awaitable[None]]
+HooksUid = Callable[[], Awaitable[int]]
+
+_BUSY = f"you have {CONNECTIONS_PER_USER} requests under way on this host, which is the limit: wait for some to end"
 
 
 class Relayed:
@@ -55,7 +58,7 @@ class Routes:
                     )
                 kind, handler, converses = self._routes[heading.op]
                 call = msgspec.json.decode(line, type=kind)
-            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            except wire.MALFORMED as error:
                 raise Refused(f"the request is malformed: {error}") from None
             reply = await (handler(call, channel) if converses else handler(call))
             return b"" if isinstance(reply, Relayed) else wire.value_line(reply)
@@ -91,27 +94,33 @@ async def listen(port: int, key: ClusterKey, answer: Answer) -> asyncio.Server:
         raise Failure(f"cannot listen on port {port}: {error.strerror}. Configure another") from None
 
 
-async def listen_locally(path: Path, answer: Answer) -> asyncio.Server:
-    """Anyone may connect. Handlers learn from the kernel who it is."""
-    accept = partial(_accept_locally, answer, Counter())
+async def _only_root() -> int:
+    return 0
+
+
+async def listen_locally(path: Path, answer: Answer, hooks_uid: HooksUid = _only_root) -> asyncio.Server:
+    """Anyone may connect. Handlers learn from the kernel who it is. Root and the hooks' account have no limit."""
+    accept = partial(_accept_locally, answer, hooks_uid, Counter())
     server = await asyncio.start_unix_server(accept, path, limit=LONGEST_LOCAL_REQUEST, backlog=1024)
     path.chmod(0o666)
     return server
 
 
 async def _accept_locally(
-    answer: Answer, users: Counter[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    answer: Answer, hooks_uid: HooksUid, users: Counter[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     channel = Channel(reader, writer, "the caller")
     uid = channel.credentials()[1]
     users[uid] += 1
     try:
-        with suppress(Unavailable, TimeoutError):
-            if uid and users[uid] > CONNECTIONS_PER_USER:
-                busy = Unavailable(f"you have {CONNECTIONS_PER_USER} requests under way on this host: wait")
-                await channel.write(wire.error_line(busy))
+        with suppress(Unavailable, OSError):
+            if uid and users[uid] > CONNECTIONS_PER_USER and uid != await hooks_uid():
+                await channel.write(wire.error_line(Unavailable(_BUSY)))
             else:
                 await answer(channel)
+            # A reply that is not read keeps its connection open, so that still counts.
+            channel.close()
+            await writer.wait_closed()
     finally:
         users[uid] -= 1
         channel.close()

@@ -1,13 +1,15 @@
 """What a user's commands ask. The local agent fills in `uid`, and passes the call to the right store."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.reports import CheckpointReport, PoolReport, SeriesReport, Story
 from checkpoint_pool.rpc.wire import Call, R
+
+Amount = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 
 
 class OfUser(Call[R], frozen=True, kw_only=True):
@@ -81,11 +83,11 @@ class Pin(OfRef[CheckpointReport], frozen=True):
 
 
 class Extend(OfRef[SeriesReport], frozen=True):
-    seconds: int | None
+    seconds: Amount | None
 
 
 class Resize(OfRef[SeriesReport], frozen=True):
-    size: int
+    size: Amount
 
 
 class Remove(OfRef[str], frozen=True):

@@ -12,6 +12,9 @@ from checkpoint_pool.errors import Failure, Refused, Unavailable, Verifying
 
 VERSION = 2
 
+MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
+"""All that decoding raises."""
+
 R = TypeVar("R")
 
 _ERRORS: dict[str, type[Failure]] = {kind.__name__: kind for kind in (Failure, Refused, Unavailable, Verifying)}
@@ -64,5 +67,5 @@ def value_of(line: bytes, kind: type[R], peer: str) -> R:
         if frame.error:
             raise _ERRORS.get(frame.error, Failure)(frame.message)
         return msgspec.json.decode(frame.ok, type=kind)
-    except msgspec.DecodeError as error:
+    except MALFORMED as error:
         raise Failure(f"cannot read what {peer} sent ({error}): run the same release everywhere") from None
