@@ -69,6 +69,9 @@ class End:
         if self.error or self.closed:
             raise self.error or ConnectionResetError("Connection lost")
 
+    async def wait_closed(self):
+        pass
+
     def close(self):
         if not self.closed:
             self.closed = True

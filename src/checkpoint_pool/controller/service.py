@@ -74,7 +74,7 @@ async def _control(config: Config, key: ClusterKey, slurm: Slurm, name: str) -> 
     remote = server.Routes(world.agents, Bounces(world, holds, starts), Drains(world), signals, health, checkups)
     listeners = [
         await server.listen(config.controller_port, key, remote.answer),
-        await server.listen_locally(places.CONTROLLER_SOCKET, server.Routes(starts).answer),
+        await server.listen_locally(places.CONTROLLER_SOCKET, server.Routes(starts).answer, slurm.slurm_uid),
     ]
     systemd.ready()
     try:
