@@ -7,7 +7,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from checkpoint_pool.adapters import commands, libc
+from checkpoint_pool.adapters import commands, libc, mountinfo
 from checkpoint_pool.config import FileSystem
 
 MAKERS = {"xfs": ("mkfs.xfs",), "ext4": ("mkfs.ext4", "debugfs")}
@@ -78,8 +78,7 @@ def attach(source: bytes, directory: Path, kind: str, options: str, flags: int =
 
 def _table() -> dict[Path, str]:
     """From the kernel, since looking at a directory itself hangs when its store is gone."""
-    rows = (line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return {Path(os.fsdecode(row[4])): row[2].decode() for row in rows}
+    return {each.point: each.device for each in mountinfo.parse(Path("/proc/self/mountinfo").read_bytes())}
 
 
 def device_number(directory: Path) -> str | None:

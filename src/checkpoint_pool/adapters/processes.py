@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
 
+from checkpoint_pool.adapters import mountinfo
+
 Mode = Literal["write", "append", "mmap"]
 
 _EXITING = 0x4
@@ -39,7 +41,8 @@ def is_exiting(pid: int) -> bool:
 
 
 def process_of(thread: int) -> int:
-    return int(group[1]) if (group := re.search(rb"Tgid:\s([0-9]+)", _read(thread, "status"))) else thread
+    # The file's first line is a name that the process chooses.
+    return int(group[1]) if (group := re.search(rb"\nTgid:\s([0-9]+)", _read(thread, "status"))) else thread
 
 
 def words(pid: int) -> list[str]:
@@ -58,13 +61,13 @@ def unkillable(uid: int, job: int) -> set[str]:
     """The user's threads that have been killed but wait for I/O, unless their cgroup is another job's."""
     found = set()
     for pid in _of_user(uid):
-        if (owner := re.search(rb"/job_([0-9]+)/", _read(pid, "cgroup"))) and int(owner[1]) != job:
+        if (owner := re.search(rb"/job_([0-9]{1,10})/", _read(pid, "cgroup"))) and int(owner[1]) != job:
             continue
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):
                 status = _read(pid, f"task/{thread}/status")
-                pending = re.findall(rb"S(?:ig|hd)Pnd:\s(\w+)", status)
-                if b"State:\tD" in status and any(int(each, 16) >> signal.SIGKILL - 1 & 1 for each in pending):
+                pending = re.findall(rb"\nS(?:ig|hd)Pnd:\s(\w+)", status)
+                if b"\nState:\tD" in status and any(int(each, 16) >> signal.SIGKILL - 1 & 1 for each in pending):
                     found.add(thread)
     return found
 
@@ -92,7 +95,7 @@ def writers(device: int, uid: int) -> Iterator[tuple[int, Mode, int]]:
 
     Nothing here touches another file system, since one that is dead would block it.
     """
-    number = f"{os.major(device)}:{os.minor(device)}".encode()
+    number = f"{os.major(device)}:{os.minor(device)}"
     mapping = re.compile(rb"^(\S+) .w.s \S+ %02x:%02x " % (os.major(device), os.minor(device)), re.MULTILINE)
     mounts: dict[str, set[bytes]] = {}
     for pid in _of_user(uid):
@@ -100,8 +103,8 @@ def writers(device: int, uid: int) -> Iterator[tuple[int, Mode, int]]:
         with suppress(OSError):
             namespace = os.readlink(f"/proc/{pid}/ns/mnt")
             if namespace not in mounts:
-                table = [line.split() for line in _read(pid, "mountinfo").splitlines()]
-                mounts[namespace] = {row[0] for row in table if row[2] == number}
+                table = mountinfo.parse(_read(pid, "mountinfo"))
+                mounts[namespace] = {each.id for each in table if each.device == number}
             for entry in os.scandir(f"/proc/{pid}/fd") if mounts[namespace] else ():
                 with suppress(OSError, IndexError):
                     if entry.stat(follow_symlinks=False).st_mode & 0o200:
