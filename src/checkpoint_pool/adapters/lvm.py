@@ -16,6 +16,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from checkpoint_pool.adapters import commands, lvm_mending, tasks
+from checkpoint_pool.adapters.output import reads
 from checkpoint_pool.errors import Failure, Unavailable
 
 TURN_LIMIT = 120
@@ -181,6 +182,7 @@ class Group:
         stem = self._mapping_of(self.pool)
         return stem + (suffix or "-tpool" * Path("/dev/mapper", f"{stem}-tpool").exists())
 
+    @reads("the device-mapper")
     async def usage(self) -> Usage:
         """From the kernel, which is much quicker than `lvs` and takes no lock."""
         try:
@@ -196,6 +198,7 @@ class Group:
         report = await self._lvm("lvs", "--reportformat", "json", "--units", "b", "--nosuffix", "-o", fields, *what)
         return list(json.loads(report)["report"][0]["lv"])
 
+    @reads("lvs")
     async def room(self) -> Room:
         (row,) = await self._report("lv_size,vg_free,lv_metadata_size,lv_attr", self._of(self.pool))
         if row["lv_attr"][0] != "t":
@@ -208,6 +211,7 @@ class Group:
         if data:
             await self._lvm("lvextend", "--size", f"+{data}b", self._of(self.pool))
 
+    @reads("lvs")
     async def volumes(self, *names: str) -> list[LogicalVolume]:
         """Those of the thin pool: an adopted group may have others."""
         rows = await self._report(

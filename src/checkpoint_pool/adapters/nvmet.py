@@ -7,6 +7,7 @@ from pathlib import Path
 
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.config import Store
+from checkpoint_pool.adapters.output import reads
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.fabric import NQN_PREFIX, host_nqn
 
@@ -116,6 +117,7 @@ class Target:
         with _doing(f"resize {name}"):
             (_subsystem(name) / "namespaces" / "1" / "revalidate_size").write_text("1")
 
+    @reads("ss")
     async def silence(self) -> dict[str, float]:
         """For each connected address, the seconds since it last sent anything."""
         listing = await commands.run("ss", "-HtinO", "state", "established", f"sport = :{self._port}", limit=4)

@@ -10,6 +10,7 @@ from tenacity import retry, retry_if_exception_message, stop_after_attempt
 
 from checkpoint_pool.adapters import commands
 from checkpoint_pool.adapters.commands import CommandFailed, User
+from checkpoint_pool.adapters.output import reads
 from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model import hostlist, sbatch
 from checkpoint_pool.model.series import Terms
@@ -82,9 +83,11 @@ class Slurm:
             self._settings = (time.monotonic(), dict(re.findall(r"^(\S+) += (.*)$", listing, re.MULTILINE)))
         return self._settings[1]
 
+    @reads("scontrol")
     async def slurm_uid(self) -> int:
         return int((await self.settings())["SlurmUser"].rpartition("(")[2].rstrip(")"))
 
+    @reads("scontrol")
     async def requeue_delay(self) -> int:
         """How long Slurm keeps every requeued job waiting."""
         lifetime = re.search(r"cred_expire=([0-9]+)", (await self.settings()).get("AuthInfo", ""))
@@ -105,6 +108,7 @@ class Slurm:
             await _run("scontrol", "show", "licenses")
         return True
 
+    @reads("squeue")
     async def jobs(self, labels: Collection[str] | None = None) -> dict[str, Job]:
         """All jobs, or those of `labels` that Slurm still knows."""
         if labels is not None and not labels:
@@ -124,6 +128,7 @@ class Slurm:
                 return row["JobArrayID"]
         return None
 
+    @reads("squeue")
     async def needs(self, label: str) -> Needs:
         fields = [*_REQUESTS, *_GPU_REQUESTS, "QOS", "tres-per-node", "Feature", "TimeLimit", "Reservation"]
         rows = await _table("squeue", fields, "--array", _only([label]))
@@ -152,6 +157,7 @@ class Slurm:
             arguments=tuple(arguments),
         )
 
+    @reads("sinfo")
     async def nodes(self) -> dict[str, Node]:
         fields = ("NodeList", "PartitionName", "StateLong", "NodeAddr", "Port", "CPUsState")
         nodes: dict[str, Node] = {}
@@ -213,7 +219,7 @@ class Slurm:
             kind = Unavailable if re.search(r"Unable to contact|timed out", failure.said) else Refused
             reason = failure.said.rpartition("allocation failure: ")[2]
             raise kind("the job's time limit is too long for it" if "time-min" in reason else reason) from None
-        return int(start[1]) if (start := re.search(r" to start at ([0-9]+)", said)) else 0
+        return int(start[1]) if (start := re.search(r" to start at ([0-9]{1,18})", said)) else 0
 
     async def _why_closed(self, partition: str, user: User, account: str | None, qos: str | None) -> str | None:
         listing = await _run("scontrol", "--all", "--oneliner", "show", "partition")

@@ -12,7 +12,6 @@ from checkpoint_pool.model.checkup import Hook
 PLUGIN = places.LIBRARY / "checkpoint_pool.so"
 
 _CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
-_DEEPEST = 8
 
 
 def _head(path: Path) -> str:
@@ -45,13 +44,16 @@ def plugstack(settings: Mapping[str, list[str]]) -> str:
     """How the shim is listed, if it is."""
     places_ = [os.environ.get("SLURM_CONF", ""), *_CONFIGURATIONS, *settings.get("slurm_conf", [])]
     folder = Path(next(filter(os.path.isfile, places_), _CONFIGURATIONS[0])).parent
-    return next(_entries(folder / settings.get("plugstackconfig", ["plugstack.conf"])[-1], _DEEPEST), "")
+    return next(_entries(folder / settings.get("plugstackconfig", ["plugstack.conf"])[-1], set()), "")
 
 
-def _entries(path: Path, depth: int) -> Iterator[str]:
+def _entries(path: Path, seen: set[str]) -> Iterator[str]:
+    if (real := os.path.realpath(path)) in seen:
+        return
+    seen.add(real)
     for kind, target, *_ in (words for words in map(str.split, _lines(path)) if len(words) > 1):
-        if kind.lower() == "include" and depth:
+        if kind.lower() == "include" and "\0" not in target:
             for each in sorted(glob.glob(str(path.parent / target))):
-                yield from _entries(Path(each), depth - 1)
+                yield from _entries(Path(each), seen)
         elif Path(target).name == PLUGIN.name:
             yield kind.lower()

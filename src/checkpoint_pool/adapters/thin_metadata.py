@@ -8,6 +8,7 @@ from pathlib import Path
 
 from checkpoint_pool.adapters import commands, tasks, thin_backups
 from checkpoint_pool.adapters.lvm import Group, Urgency, is_ours
+from checkpoint_pool.adapters.output import reads
 
 Extent = tuple[int, int, bool]
 """An offset and a length in bytes, and whether the newer volume has blocks there."""
@@ -37,6 +38,7 @@ class Metadata:
                 with suppress(commands.CommandFailed):
                     await asyncio.shield(tell("release_metadata_snap"))
 
+    @reads("thin_delta")
     async def delta(self, older: int | None, newer: int) -> list[Extent]:
         """Where two volumes differ, by their thin ids, in order. With no `older`, all that `newer` has."""
         async with self._snapshot() as device:

@@ -75,7 +75,10 @@ def _parse(root: Root, slurm_conf: Path) -> dict[str, list[str]]:
                 if quoted or bare:
                     values.setdefault(key.lower(), []).append(quoted or bare)
 
-    take(slurm_conf, 0)
+    try:
+        take(slurm_conf, 0)
+    except OSError as error:
+        raise Refused(f"cannot read {slurm_conf} or a file that it includes: {error.strerror}. Mend that") from None
     return values
 
 
@@ -87,7 +90,7 @@ async def in_force(root: Root) -> Settings | None:
 
 def from_shown(text: str) -> Settings:
     values: dict[str, list[str]] = {}
-    for key, value in re.findall(r"(?m)^(\w+)(?:\[\d+\])? *= (\S.*?)\s*$", text):
+    for key, value in re.findall(r"(?m)^(\w+)(?:\[\d+\])? *= (\S(?:.*\S)?)", text):
         if value != "(null)":
             values.setdefault(key.lower(), []).append(value)
     return Settings(values, fetched=True)
@@ -111,7 +114,9 @@ def headers(root: Root, scontrol: Path) -> Path | None:
 
 def release_of_headers(root: Root, folder: Path) -> Release | None:
     # SLURM_VERSION_NUMBER holds the major, minor and micro numbers in a byte each.
-    number = re.search(rb"SLURM_VERSION_NUMBER\s+0x(\w\w)(\w\w)", root.read(folder / "slurm_version.h"))
+    number = re.search(
+        rb"SLURM_VERSION_NUMBER\s+0x([0-9a-fA-F]{2})([0-9a-fA-F]{2})", root.read(folder / "slurm_version.h")
+    )
     return (int(number[1], 16), int(number[2], 16)) if number else None
 
 

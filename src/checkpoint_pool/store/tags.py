@@ -1,5 +1,6 @@
 """The LVM tags that give back owner, order, state and pins when the catalogue is lost. A stored format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from checkpoint_pool.adapters.lvm import LogicalVolume
 from checkpoint_pool.config import Pool
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.limits import MOST_KEPT
 from checkpoint_pool.model.options import Keep, Options
 from checkpoint_pool.model.series import Checkpoint, Claim, Run, Series, Volume
@@ -19,6 +21,15 @@ ARRIVING = f"{PREFIX}arriving"
 """The only tag of a copy that is not whole yet."""
 
 Fields = dict[str, str]
+
+_NUMBER = "[0-9]{1,18}"
+_OF_ALL = dict.fromkeys(("uid", "gid", "epoch", "time"), _NUMBER) | {
+    "series": ".+",
+    "job": ".+",
+    "claim": f"{_NUMBER}/.*",
+}
+_OF_CHECKPOINTS = {"number": _NUMBER, "reason": ".+", "state": ".+"}
+_OPTIONAL = {"restarts": f"-?{_NUMBER}", "rank": "[0-9]{1,3}/[1-9][0-9]{0,2}"}
 
 
 def _tags(series: Series, **fields: object) -> set[str]:
@@ -79,6 +90,7 @@ def rebuild(
         ours = (tag.removeprefix(PREFIX).partition("=") for tag in volume.tags if tag.startswith(PREFIX))
         fields = {key: value for key, _, value in ours}
         if fields.get("format") == VERSION:
+            _require_whole(volume, fields)
             members[fields["series"]].append((volume, fields))
     rebuilt = []
     for key, found in members.items():
@@ -125,6 +137,17 @@ def rebuild(
             series = replace(series, state="deleted", ended=now, expires=now + pool.undelete)
         rebuilt.append((series, checkpoints))
     return rebuilt
+
+
+def _require_whole(volume: LogicalVolume, fields: Fields) -> None:
+    """To pass over such a volume could start its job empty."""
+    forms = _OF_ALL | (_OF_CHECKPOINTS if "number" in fields else {})
+    for name, form in (forms | {name: _OPTIONAL[name] for name in _OPTIONAL.keys() & fields}).items():
+        if not re.fullmatch(form, fields.get(name, "")):
+            raise Failure(
+                f"cannot rebuild the catalogue: the tag {PREFIX}{name} of {volume.name} is missing or malformed. "
+                f"Mend it with `lvchange --addtag`, or leave the volume out with `--deltag {PREFIX}format={VERSION}`"
+            )
 
 
 def _names(group: Sequence[tuple[LogicalVolume, Fields]]) -> tuple[str, ...]:
