@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from checkpoint_pool.adapters import commands
-from checkpoint_pool.config import Store
 from checkpoint_pool.adapters.output import reads
+from checkpoint_pool.config import Store
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.fabric import NQN_PREFIX, host_nqn
 
