@@ -10,17 +10,18 @@ FIRST := 0
 HISTORIES := 10000
 FIRST_FAULT := 0
 FAULTS := 60
+FUZZ_FACTOR := 100
 PROMETHEUS := build/prometheus
 RELEASES := 12 testing 13
 ON_EVERY_RELEASE := tests/lab/test_main_story.py::test_a_job_resumes_on_the_spare_partition_after_a_power_cut \
 	tests/lab/test_releases.py tests/lab/test_slurm_contract.py
 
-.PHONY: demo test check test-unit test-monitoring test-lab test-matrix test-apps campaign campaign-sim campaign-lab bench system prometheus clean
+.PHONY: demo test check test-unit test-shim fuzz test-monitoring test-lab test-matrix test-apps campaign campaign-sim campaign-lab bench system prometheus clean
 
 demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
 
-test: check test-unit test-monitoring
+test: check test-unit test-shim test-monitoring
 	$(IN_LAB) tests/lab -m story
 
 check: $(BIN)/sckpt system
@@ -33,6 +34,12 @@ check: $(BIN)/sckpt system
 
 test-unit: $(BIN)/sckpt
 	$(BIN)/pytest -q
+
+test-shim: $(BIN)/sckpt system
+	$(BIN)/pytest -q tests/shim
+
+fuzz: $(BIN)/sckpt system
+	SCKPT_FUZZ_FACTOR=$(FUZZ_FACTOR) $(BIN)/pytest -q tests/unit/test_fuzz*.py tests/shim
 
 test-monitoring: $(BIN)/sckpt
 	@export PATH="$$PATH:$(CURDIR)/$(PROMETHEUS)/usr/bin"; \

@@ -25,7 +25,9 @@
 
 SPANK_PLUGIN(checkpoint_pool, 1)
 
+#ifndef RUN
 #define RUN "/run/checkpoint-pool"
+#endif
 #define PREFIX "checkpoint-"
 #define INSIDE_JOB "SCKPT_JOB"
 #define CONTAINER_LIST "APPTAINER_MOUNT"
@@ -125,8 +127,10 @@ static void forget_outer_job(void)
 	unsetenv(INSIDE_JOB);
 }
 
-static bool send_text(int fd, const char *text, size_t length)
+static bool send_text(int fd, const char *text)
 {
+	size_t length = strlen(text) + 1;
+
 	return send(fd, text, length, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
@@ -135,21 +139,21 @@ static void ask_agent(void)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = RUN "/submit.sock"};
 	struct timeval limit = {.tv_sec = 20};
-	char reply[8192] = "";
+	char reply[16384] = "";
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	bool sent = fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)) &&
 		    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) &&
-		    !connect(fd, (struct sockaddr *)&address, sizeof(address)) && send_text(fd, "1", 2);
+		    !connect(fd, (struct sockaddr *)&address, sizeof(address)) && send_text(fd, "1");
 
-	for (size_t i = 0; sent && i < COUNT(options); i++) {
-		const char *name = options[i].name + strlen(PREFIX);
-
+	for (size_t i = 0; sent && i < COUNT(options); i++)
 		if (values[i])
-			sent = send_text(fd, name, strlen(name) + 1) &&
-			       send_text(fd, values[i], strnlen(values[i], 8192)) && send_text(fd, "", 1);
-	}
-	if (sent && !shutdown(fd, SHUT_WR))
-		read_all(fd, reply, sizeof(reply));
+			sent = send_text(fd, options[i].name + strlen(PREFIX)) && send_text(fd, values[i]);
+	/* A refusal can come before the request's end. An agent that is silent has had its time already. */
+	if (!sent)
+		fcntl(fd, F_SETFL, O_NONBLOCK);
+	else
+		shutdown(fd, SHUT_WR);
+	read_all(fd, reply, sizeof(reply));
 	if (fd >= 0)
 		close(fd);
 
@@ -322,6 +326,9 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 	if (!length)
 		refuse("this job has no checkpoint volume on this node. --checkpoint-pool must be given when the "
 		       "job is submitted. If it was, ask an administrator to check the hooks and sckpt-agent");
+
+	if (text[length - 1] || length == sizeof(text) - 1)
+		refuse("the agent's file for this job is damaged: ask an administrator to check sckpt-agent");
 
 	/* Names and values alternate, each ending in NUL. */
 	for (char *name = text, *value; name < text + length; name = value + strlen(value) + 1) {
