@@ -53,7 +53,7 @@ def _composed(data: bytes) -> yaml.Node:
         raise Refused("a number in a `\\` escape or a `%` line is out of range") from None
     if root is None:
         raise Refused("the file is empty")
-    return cast(yaml.Node, root)
+    return root
 
 
 def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
