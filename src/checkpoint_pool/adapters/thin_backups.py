@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -20,6 +21,7 @@ LEFT_FREE = 512 << 20
 """The catalogue is on the same file system."""
 
 _OPENING, _CLOSING = b"<!-- ", b" -->\n"
+_LONGEST_HEADER = 16 << 20
 
 
 def write(path: Path, device: str, ids: Mapping[str, int]) -> None:
@@ -50,21 +52,21 @@ def volumes(path: Path) -> dict[str, int]:
     """Their thin ids, by LVM's UUID: a copy that is made again has the same name."""
     try:
         with gzip.open(path) as packed:
-            header = json.loads(packed.readline().removeprefix(_OPENING).removesuffix(_CLOSING))
-    except (OSError, EOFError, ValueError) as error:
+            header = json.loads(packed.readline(_LONGEST_HEADER).removeprefix(_OPENING).removesuffix(_CLOSING))
+        if header["format"] > VERSION:
+            raise Failure(f"{path} was written by a newer release (format {header['format']}): upgrade this host")
+        return dict(header["volumes"])
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError, RecursionError) as error:
         raise Failure(f"cannot read the backup {path}: {error}") from None
-    if header["format"] > VERSION:
-        raise Failure(f"{path} was written by a newer release (format {header['format']}): upgrade this host")
-    return dict(header["volumes"])
 
 
 def only(lines: Iterable[bytes], ids: Collection[int], transaction: int, size: int) -> Iterator[bytes]:
     """The dump with just these devices, at LVM's transaction, and with the pool's size, which a live dump lacks."""
     skipping = False
     for line in lines:
-        if device := re.match(rb'\s*<device dev_id="([0-9]+)"', line):
+        if device := re.match(rb'\s*<device dev_id="([0-9]{1,10})"', line):
             skipping = int(device[1]) not in ids
-        if chunk := re.match(rb'<superblock .*data_block_size="([0-9]+)"', line):
+        if chunk := re.match(rb'<superblock .*data_block_size="([1-9][0-9]{0,9})"', line):
             line = re.sub(rb'nr_data_blocks="[0-9]+"', b'nr_data_blocks="%d"' % (size // 512 // int(chunk[1])), line)
             yield re.sub(rb'transaction="[0-9]+"', b'transaction="%d"' % transaction, line)
         elif not (skipping or line.startswith(_OPENING)):
@@ -78,7 +80,7 @@ async def restore(path: Path, device: Path, ids: Collection[int], transaction: i
         with gzip.open(path) as packed, plain.open("wb") as file:
             file.writelines(only(packed, ids, transaction, size))
         await commands.run("thin_restore", "--input", str(plain), "--output", str(device), limit=None)
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise Failure(f"cannot unpack the backup {path}: {error}") from None
     finally:
         plain.unlink(missing_ok=True)
