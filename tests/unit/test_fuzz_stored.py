@@ -1,5 +1,6 @@
 """What is read back from disk: manifests, tags, and the files of a checkpoint."""
 
+import gzip
 import io
 import os
 import zipfile
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import strategies as st
 from unit.fuzzing import fuzz, mutated
 
+from checkpoint_pool.adapters import thin_backups
 from checkpoint_pool.adapters.lvm import LogicalVolume
 from checkpoint_pool.config import Pool
 from checkpoint_pool.errors import Failure, Refused
@@ -40,6 +42,9 @@ ENTRIES = st.builds(
     digests=st.binary(max_size=32),
 )
 TAGS = "format=1 series=k uid=1 gid=1 job=8 claim=9/ epoch=1 time=5 number=3 reason=save state=good rank=0/2 restarts=1"
+BACKUP = (
+    b'<!-- {"format": 1, "volumes": {"u": 3}} -->\n<superblock transaction="5">\n <device dev_id="3">\n </device>\n'
+)
 
 
 def archive():
@@ -100,6 +105,19 @@ def test_a_volume_of_ours_is_rebuilt_or_named(words):
     except Failure as failure:
         rebuilt = "of c3 is missing or malformed" in str(failure)
     assert rebuilt or "sckpt.format=1" not in volume.tags
+
+
+@fuzz(packed=mutated(BACKUP).map(gzip.compress) | mutated(gzip.compress(BACKUP, mtime=0)), examples=60)
+def test_a_backup_of_thin_metadata_is_read_or_is_a_failure(tmp_path, packed):
+    (tmp_path / "backup").write_bytes(packed)
+    with suppress(Failure):
+        assert isinstance(thin_backups.volumes(tmp_path / "backup"), dict)
+
+
+@fuzz(dump=mutated(BACKUP))
+def test_nothing_is_added_to_a_dump(dump):
+    lines = dump.split(b"\n")
+    assert all(line in lines or b'transaction="6"' in line for line in thin_backups.only(lines, [3], 6))
 
 
 @pytest.mark.parametrize("name", FILES)

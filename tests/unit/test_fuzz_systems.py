@@ -35,7 +35,7 @@ from checkpoint_pool.rules import jobs, placement
 SHOWN = "SlurmUser = slurm(64030)\nAuthInfo  = cred_expire=30\nProlog[0] = /a b \n"
 LVS = (
     '{"report":[{"lv":[{"lv_name":"a","lv_size":"4","lv_tags":"x,y","lv_attr":"twi-aotz--","pool_lv":"pool",'
-    '"thin_id":"1","vg_free":"0","lv_metadata_size":"4"}]}]}'
+    '"thin_id":"1","lv_uuid":"u","vg_free":"0","lv_metadata_size":"4"}]}]}'
 )
 DELTA = '<superblock data_block_size="128"><different begin="1" length="2"/><same begin="3" length="1"/>'
 GROUP = lvm.Group("group/pool")

@@ -126,7 +126,7 @@ def test_a_long_node_list_reaches_the_service_whole(monkeypatch):
     variables = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID"), "1")
     monkeypatch.setattr(os, "environ", variables | {"SLURM_JOB_NODELIST": ",".join(nodes)})
     monkeypatch.setattr(hooks, "request", lambda *_, environment: sent.update(environment))
-    hooks.prolog("scontrol")
+    hooks._start("nowhere", "Prolog", "scontrol")
     assert HookEnvironment(sent).nodes == nodes
 
 
