@@ -12,6 +12,7 @@ from checkpoint_pool.errors import Failure, Refused
 VERSION = 1
 BLOCK = 1 << 20
 DIGEST_SIZE = 16
+_FIRST_BLOCK = ((0, 1),)
 
 Kind = Literal["file", "directory", "symlink", "fifo"]
 
@@ -43,6 +44,10 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
         """The number and digest of each block that holds data, in order."""
+        # Most files of a large tree are small, and for those a generator is slow.
+        return iter([(0, self.digests)]) if self.runs == _FIRST_BLOCK else self._blocks()
+
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
         position = 0
         for first, count in self.runs:
             for number in range(first, first + count):

@@ -12,6 +12,9 @@ from checkpoint_pool.model import places
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.wire import Call, R
 
+_BUFFER = 64 << 10
+"""For `get` of small files. Large blocks are read past it."""
+
 
 class Conversation:
     def __init__(self, connection: socket.socket, stream: BufferedReader) -> None:
@@ -36,7 +39,7 @@ class Conversation:
 def converse(call: Call[Any]) -> Iterator[Conversation]:
     connection = socket.socket(fileno=connect(str(places.AGENT_SOCKET)).detach())
     try:
-        with connection, connection.makefile("rb") as stream:
+        with connection, BufferedReader(connection.makefile("rb", 0), _BUFFER) as stream:
             with suppress(BrokenPipeError):  # A refusal can come before the request's end.
                 connection.sendall(wire.request_line(call))
             yield Conversation(connection, stream)

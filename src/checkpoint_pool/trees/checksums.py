@@ -1,8 +1,10 @@
 """Making a tree's manifest, and comparing a tree with one."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import islice
+from functools import partial
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -64,16 +66,14 @@ def damage(root: Path, manifest: Manifest, trusted: Manifest | None = None) -> s
 
 def sample(manifest: Manifest, blocks: int = 8) -> Manifest:
     """A manifest of files alone, with a few blocks spread evenly from the tree's first to its last."""
-    total = sum(entry.block_count for entry in manifest.distinct_files())
-    picks = sorted({index * (total - 1) // max(1, blocks - 1) for index in range(blocks)})
+    files = list(manifest.distinct_files())
+    ends = list(accumulate(entry.block_count for entry in files))
+    total = ends[-1] if ends else 0
+    picks = sorted({index * (total - 1) // max(1, blocks - 1) for index in range(blocks) if total})
     entries = []
-    start = 0
-    for entry in manifest.distinct_files():
-        end = start + entry.block_count
-        chosen = [next(islice(entry.blocks(), pick - start, None)) for pick in picks if start <= pick < end]
-        if chosen:
-            entries.append(_with_blocks(entry, chosen))
-        start = end
+    for at, own in groupby(picks, partial(bisect_right, ends)):
+        entry, start = files[at], ends[at] - files[at].block_count
+        entries.append(_with_blocks(entry, [next(islice(entry.blocks(), pick - start, None)) for pick in own]))
     return Manifest(tuple(entries))
 
 
@@ -101,7 +101,7 @@ def _first_difference(tree: Tree, hasher: Hasher, manifest: Manifest, trusted: M
             return f"{shown(found.path)} is not in the manifest"
         if difference := _metadata_difference(entry, found):
             return f"{shown(entry.path)} {difference}"
-        if entry.kind != "file" or (entry.inode, found.inode) in verified_links:
+        if entry.kind != "file" or (entry.linked and (entry.inode, found.inode) in verified_links):
             continue
         if known and known.get(_version(found)) == entry.digests:
             continue

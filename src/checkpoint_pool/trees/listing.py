@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -74,12 +75,12 @@ def walk(tree: Tree) -> Iterator[Entry]:
 def _names(tree: Tree, path: bytes, allowance: _Allowance) -> list[bytes]:
     """A directory that is over the limits is refused before anything in it is looked at."""
     names: list[bytes] = []
-    prefix = len(path) + bool(path)
+    prefix, encoding = len(path) + bool(path), sys.getfilesystemencoding()
     try:
         descriptor = os.open(".", os.O_RDONLY, dir_fd=tree.directory(path))
         try:
             with os.scandir(descriptor) as listing:
-                while batch := [os.fsencode(item.name) for item in islice(listing, 1000)]:
+                while batch := [item.name.encode(encoding, "surrogateescape") for item in islice(listing, 1000)]:
                     allowance.spend(len(batch), prefix * len(batch) + sum(map(len, batch)))
                     names += batch
         finally:

@@ -39,9 +39,9 @@ class Download:
         self._refuse_conflicts()
         places = self._layout.places
         self._link_sources = {}
-        for place in sorted(places, key=lambda place: place not in found.identical):
-            if places[place].linked:
-                self._link_sources.setdefault((places[place].kind, places[place].inode), place)
+        linked = [place for place, entry in places.items() if entry.linked]
+        for place in sorted(linked, key=lambda place: place not in found.identical):
+            self._link_sources.setdefault((places[place].kind, places[place].inode), place)
         place_of = {entry.path: place for place, entry in places.items()}
         present = []
         self.total = 0
@@ -49,7 +49,8 @@ class Download:
             place = self._source(place_of[entry.path], entry)
             count = entry.block_count if place in found.identical else found.resumable.get(place, 0)
             present.append(count)
-            self.total += sum(entry.block_size(number) for number, _ in islice(entry.blocks(), count, None))
+            for number, _ in islice(entry.blocks(), count, None):
+                self.total += entry.block_size(number)
         return encode_request(present)
 
     def receive(self, stream: BinaryIO, progress: Callable[[int], None]) -> None:

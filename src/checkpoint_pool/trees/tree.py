@@ -39,6 +39,8 @@ class Tree:
     def locate(self, path: bytes) -> tuple[int, bytes]:
         """The directory that holds `path`, as `directory` gives it, and the name in it."""
         parent, _, name = path.rpartition(b"/")
+        if parent == self._cursor_path and name != b"..":
+            return self._cursor, name
         return self.directory(parent), _checked(name)
 
     def status(self, path: bytes) -> os.stat_result | None:
