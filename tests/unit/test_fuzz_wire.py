@@ -68,6 +68,13 @@ def test_a_reply_is_read_or_is_a_failure(line):
         assert b"ok" in line.replace(b"\0", b"")
 
 
+@pytest.mark.parametrize("line", [b'{"message": "\xff"}\n', b'{"ok": ' + b"[" * 100_000 + b"\n"], ids=["bytes", "deep"])
+def test_a_reply_that_breaks_the_decoder_is_a_failure(line):
+    for read in (checkpoint_pool._value_of, lambda line: wire.value_of(line, str, "it")):
+        with pytest.raises(Failure, match="cannot read what"):
+            read(line)
+
+
 @fuzz(data=mutated(wire.value_line(2) + b"ab"), examples=50)
 def test_a_blob_is_whole_or_is_a_failure(data):
     async def receive():
