@@ -4,7 +4,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
-from typing import Any
+from typing import Any, BinaryIO
 
 from checkpoint_pool import connect
 from checkpoint_pool.errors import Unavailable
@@ -17,7 +17,7 @@ _BUFFER = 64 << 10
 
 
 class Conversation:
-    def __init__(self, connection: socket.socket, stream: BufferedReader) -> None:
+    def __init__(self, connection: socket.socket, stream: BinaryIO) -> None:
         self._connection = connection
         self.stream = stream
 
