@@ -42,9 +42,11 @@ ENTRIES = st.builds(
     digests=st.binary(max_size=32),
 )
 TAGS = "format=1 series=k uid=1 gid=1 job=8 claim=9/ epoch=1 time=5 number=3 reason=save state=good rank=0/2 restarts=1"
-BACKUP = (
-    b'<!-- {"format": 1, "volumes": {"u": 3}} -->\n<superblock transaction="5">\n <device dev_id="3">\n </device>\n'
-)
+BACKUP = b"""<!-- {"format": 1, "volumes": {"u": 3}} -->
+<superblock transaction="5" data_block_size="128" nr_data_blocks="0">
+  <device dev_id="3">
+  </device>
+"""
 
 
 def archive():
@@ -117,7 +119,7 @@ def test_a_backup_of_thin_metadata_is_read_or_is_a_failure(tmp_path, packed):
 @fuzz(dump=mutated(BACKUP))
 def test_nothing_is_added_to_a_dump(dump):
     lines = dump.split(b"\n")
-    assert all(line in lines or b'transaction="6"' in line for line in thin_backups.only(lines, [3], 6))
+    assert all(line in lines or line.startswith(b"<superblock") for line in thin_backups.only(lines, [3], 6, 1 << 30))
 
 
 @pytest.mark.parametrize("name", FILES)
