@@ -2,9 +2,9 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
-from typing import Any
+from typing import Any, BinaryIO
 
 from checkpoint_pool import connect
 from checkpoint_pool.errors import Unavailable
@@ -12,9 +12,12 @@ from checkpoint_pool.model import places
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.wire import Call, R
 
+_BUFFER = 64 << 10
+"""For `get` of small files. Large blocks are read past it."""
+
 
 class Conversation:
-    def __init__(self, connection: socket.socket, stream: BufferedReader) -> None:
+    def __init__(self, connection: socket.socket, stream: BinaryIO) -> None:
         self._connection = connection
         self.stream = stream
 
@@ -36,8 +39,9 @@ class Conversation:
 def converse(call: Call[Any]) -> Iterator[Conversation]:
     connection = socket.socket(fileno=connect(str(places.AGENT_SOCKET)).detach())
     try:
-        with connection, connection.makefile("rb") as stream:
-            connection.sendall(wire.request_line(call))
+        with connection, BufferedReader(connection.makefile("rb", 0), _BUFFER) as stream:
+            with suppress(BrokenPipeError):  # A refusal can come before the request's end.
+                connection.sendall(wire.request_line(call))
             yield Conversation(connection, stream)
     except ConnectionError as error:
         raise Unavailable(f"lost the connection to the agent ({error}): run the command again") from None
