@@ -39,6 +39,7 @@ def _be_agents(count, port, path):
 
 
 async def _measure(count, path):
+    agents.shrink_tls_buffers()
     links = agents.Agents()
     listener = await server.listen(0, ClusterKey(path), server.Routes(links).answer)
     before, port = resident(), listener.sockets[0].getsockname()[1]

@@ -1,6 +1,7 @@
 """The agents' standing connections, and orders over them."""
 
 import time
+from asyncio import sslproto
 
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.rpc.channel import Channel
@@ -11,6 +12,12 @@ from checkpoint_pool.rpc.wire import Call, R
 
 RECONNECT = 8
 """How long an agent takes to come back after it or the controller was restarted."""
+TLS_BUFFER = 32 << 10
+
+
+def shrink_tls_buffers() -> None:
+    """For this whole process. asyncio gives each connection 256 KiB, and every node keeps one open."""
+    sslproto.SSLProtocol.max_size = TLS_BUFFER
 
 
 class Agents:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from checkpoint_pool.adapters import journal, pyslurm, systemd, tasks
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
-from checkpoint_pool.controller.agents import Agents
+from checkpoint_pool.controller.agents import Agents, shrink_tls_buffers
 from checkpoint_pool.controller.bounces import Bounces
 from checkpoint_pool.controller.checkup import Checkups
 from checkpoint_pool.controller.detection import Detection
@@ -60,6 +60,7 @@ async def _until(slurm: Slurm, name: str, active: bool) -> None:
 
 
 async def _control(config: Config, key: ClusterKey, slurm: Slurm, name: str) -> None:
+    shrink_tls_buffers()
     world = World(config, Cluster(config, key), slurm, Agents(), Sightings(config, time.monotonic()))
     mail = Mail(world)
     holds = Holds(world, mail)
