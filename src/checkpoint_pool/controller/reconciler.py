@@ -30,6 +30,8 @@ QUICK, PERIOD = 0.5, 5
 FULL_SCAN = 300
 """Now and then the whole queue is read, to find holds that a restart of the controller has forgotten."""
 STORE_GRACE = 15
+GAP_PER_SERIES, LONGEST_GAP = 0.001, PERIOD / 2
+"""A comparison reads every series and its job, so the more there are, the more wakings share one."""
 
 Work = Callable[[], Coroutine[Any, Any, None]]
 
@@ -43,13 +45,16 @@ class Reconciler:
         self._held: set[str] = set()
         self._completing: dict[str, float] = {}
         self._finished: dict[str, float] = {}
-        self._next_full_scan = 0.0
+        self._next_full_scan = self._not_before = 0.0
 
     async def step(self) -> float:
+        if (early := self._not_before - time.monotonic()) > 0:
+            await asyncio.sleep(early)
         began = time.monotonic()
         # The stores are read first: a run that is newer than Slurm's listing would look as if it had no job.
         fresh = await self._surveys.take()
         known = [(store, series) for store, listed in self._world.series.items() for series in listed]
+        self._not_before = began + min(len(known) * GAP_PER_SERIES, LONGEST_GAP)
         labels = {series.claim.label for _, series in known} | self._starts.waiting.keys() | self._held
         queue = await self._world.slurm.jobs(None if began >= self._next_full_scan else labels)
         if began >= self._next_full_scan:
