@@ -5,6 +5,7 @@ import logging
 import time
 
 from checkpoint_pool.adapters import tasks
+from checkpoint_pool.controller.lookups import Lookups
 from checkpoint_pool.controller.mail import Mail
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.model.slurm import Job
@@ -19,18 +20,18 @@ log = logging.getLogger(__name__)
 class Holds:
     def __init__(self, world: World, mail: Mail) -> None:
         self._slurm, self._mail = world.slurm, mail
-        self._locks = tasks.Locks()
+        self._locks, self._lookups = tasks.Locks(), Lookups(world.slurm)
 
     async def stamp(self, label: str, key: str) -> None:
         async with self._locks(label):
-            job = await self._slurm.job(label)
+            job = await self._lookups.job(label)
             if job and not job.finished and jobs.stamp_of(job) != key:
                 await self._slurm.update(label, AdminComment=jobs.with_stamp(job.admin_comment, key))
 
     async def turn_back(self, label: str, cause: str | None) -> bool:
         """Requeues a job whose script has not begun, and with a cause, holds it. False if it has no queue."""
         async with self._locks(label):
-            job = await self._slurm.job(label)
+            job = await self._lookups.job(label)
             if job is None or not job.batch:
                 return False
             if jobs.fate(job) == "running":
@@ -48,7 +49,7 @@ class Holds:
 
     async def hold(self, label: str, cause: str) -> None:
         async with self._locks(label):
-            job = await self._slurm.job(label)
+            job = await self._lookups.job(label)
             if job and job.pending and jobs.is_ours_to_move(job):
                 await self._hold(job, cause)
 
@@ -64,7 +65,7 @@ class Holds:
     async def let_start(self, label: str) -> bool:
         """Lifts our hold and Slurm's requeue delay. False if the job is not waiting, or others hold it."""
         async with self._locks(label):
-            job = await self._slurm.job(label)
+            job = await self._lookups.job(label)
             if job is None or not job.pending or not jobs.is_ours_to_move(job):
                 return False
             if jobs.has_requeue_delay(job, await self._slurm.requeue_delay()):
@@ -80,7 +81,7 @@ class Holds:
     async def forget(self, label: str) -> None:
         """Somebody else has released the job, so a later hold is theirs."""
         async with self._locks(label):
-            job = await self._slurm.job(label)
+            job = await self._lookups.job(label)
             if job and not job.finished and not job.held and jobs.hold_cause(job):
                 await self._explain(job, None)
 
