@@ -12,6 +12,7 @@ from checkpoint_pool.adapters.lvm import Urgency
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.series import SEED, Series
 from checkpoint_pool.model.units import HOUR, show_time
+from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.holder_calls import Wanted
 from checkpoint_pool.rules import copies, retention, stores
 from checkpoint_pool.store import tags
@@ -121,22 +122,26 @@ class Sweep:
         if time.monotonic() >= self._next_round:
             self._next_round = time.monotonic() + PERIOD
             await self._round()
-        ready = {name: volumes for name, volumes in self._state.pools.items() if volumes.ready}
+        ready = [volumes for volumes in self._state.pools.values() if volumes.ready]
         await self._withdraw_unwanted()
-        for pool, volume in self._holdings.garbage():
+        garbage = self._holdings.garbage()
+        await replies({volumes.name: self._tidy(volumes, garbage) for volumes in ready})
+        return PERIOD
+
+    async def _tidy(self, volumes: Volumes, garbage: list[tuple[str, str]]) -> None:
+        """Each pool has its own turns at LVM, so they are tidied side by side."""
+        for pool, volume in garbage:
             # Since the list was read, a run may have come to own the volume.
-            if pool in ready and ready[pool].is_unwanted(volume):
+            if pool == volumes.name and volumes.is_unwanted(volume):
                 with self._going_on(volume):
                     await self._state.exports.withdraw(volume)
-                    if await ready[pool].remove(volume):
+                    if await volumes.remove(volume):
                         self._inspection.forget(volume)
                         self._holdings.removed(pool, volume)
-        for name, volumes in ready.items():
-            with self._going_on(f"tags in {name}"):
-                await self._retag(volumes)
-            with self._going_on(f"idle volumes of {name}"):
-                await volumes.deactivate_idle()
-        return PERIOD
+        with self._going_on(f"tags in {volumes.name}"):
+            await self._retag(volumes)
+        with self._going_on(f"idle volumes of {volumes.name}"):
+            await volumes.deactivate_idle()
 
     async def _withdraw_unwanted(self) -> None:
         """A holder that was away at a run's fence learns of it from the series' records."""
