@@ -25,6 +25,8 @@ from checkpoint_pool.store.volumes import Volumes
 
 PERIOD = 5
 RETAGGED_AT_ONCE = 20
+GAP_PER_EXPORT = 0.01
+"""Every lease wakes the sweep, which must not read the series of every export that often."""
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class Sweep:
         self._checks, self._endings, self._inspection = checks, endings, inspection
         self._asking: tasks.Shared[None] = tasks.Shared()
         self._complaints: dict[str, str] = {}
-        self._next_round = 0.0
+        self._next_round = self._next_look = 0.0
         self._next_review = 0.0
 
     @contextmanager
@@ -123,7 +125,9 @@ class Sweep:
             self._next_round = time.monotonic() + PERIOD
             await self._round()
         ready = [volumes for volumes in self._state.pools.values() if volumes.ready]
-        await self._withdraw_unwanted()
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + min(len(self._state.exports.records) * GAP_PER_EXPORT, PERIOD)
+            await self._withdraw_unwanted()
         garbage = self._holdings.garbage()
         await replies({volumes.name: self._tidy(volumes, garbage) for volumes in ready})
         return PERIOD
