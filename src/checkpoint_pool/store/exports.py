@@ -1,6 +1,7 @@
 """Which volumes are on the fabric, and for which nodes."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -25,9 +26,20 @@ class Exports:
         self._missing: list[str] = []
         # One change at a time, so that a late link can never undo a fence.
         self._locks = tasks.Locks()
+        self.running, self.promised = Counter[str](), Counter[str]()
+        """By pool, the number and the size of the runs' volumes that are served."""
+        for export in self.records.values():
+            self._count(export, 1)
+
+    def _count(self, export: Exported | None, sign: int) -> None:
+        if export and export.size and not export.broken:
+            self.running[export.pool] += sign
+            self.promised[export.pool] += sign * export.size
 
     def record(self, export: Exported) -> None:
         self._holdings.put_export(export)
+        self._count(self.records.get(export.volume), -1)
+        self._count(export, 1)
         self.records[export.volume] = export
 
     def is_open(self, name: str) -> bool:
@@ -72,9 +84,10 @@ class Exports:
     async def withdraw(self, name: str) -> None:
         async with self._locks("nvmet"):
             if export := self.records.pop(name, None):
+                self._count(export, -1)
                 self._holdings.drop_export(name)
             await self._close(name)
-            served = {node for each in self.records.values() for node in each.nodes}
+            served = {node for each in self.records.values() for node in each.nodes} if export else set()
             for node in set(export.nodes if export else ()) - served:
                 self._secrets.pop(node, None)
                 self._holdings.set_fact(f"secret/{node}", None)

@@ -54,11 +54,9 @@ class State:
         return Order(self.name, series.key)
 
     def load(self, pool: str) -> Load:
-        sizes = [
-            each.size for each in self.exports.records.values() if each.pool == pool and each.size and not each.broken
-        ]
+        running, promised = self.exports.running[pool], self.exports.promised[pool]
         switches = {name: f"{name}/{pool}" in self.switches for name in ("paused", "draining")}
-        return replace(self.pool(pool).load, volumes=len(sizes), promised=sum(sizes), **switches)
+        return replace(self.pool(pool).load, volumes=running, promised=promised, **switches)
 
     def loads(self) -> dict[str, Load]:
         return {pool: self.load(pool) for pool in self.pools}
