@@ -91,7 +91,7 @@ class Holdings:
         return {volume: msgspec.json.decode(body, type=Exported) for volume, body in rows}
 
     def facts(self, prefix: str) -> dict[str, str]:
-        query = "SELECT name, value FROM facts WHERE substr(name, 1, length(?1)) = ?1"
+        query = "SELECT name, value FROM facts WHERE name >= ?1 AND name < ?1 || char(0x10FFFF)"
         return {name.removeprefix(prefix): value for name, value in self._db.execute(query, (prefix,))}
 
     def set_fact(self, name: str, value: str | None) -> None:
