@@ -1,6 +1,8 @@
 """Charges each step of the simulation's loop to the host whose code it runs."""
 
-import heapq
+import asyncio
+import itertools
+import math
 import time
 from collections import Counter
 
@@ -8,52 +10,46 @@ from sim import clock
 
 spent = Counter()
 """Seconds of CPU by host. The harness's own steps are under None."""
+_metered = {}
+_serials = itertools.count()
+
+
+class _Task(asyncio.Task):
+    """As the simulation's, but it knows its process, and is not kept once it has finished."""
+
+    def __init__(self, coroutine, loop, context=None, **options):
+        self._serial = next(_serials)
+        self.process = clock.running.get() if context is None else context.get(clock.running)
+        super().__init__(coroutine, loop=loop, context=context, **options)
+
+    def __hash__(self):
+        return self._serial
 
 
 class _MeteredLoop(clock.Loop):
-    """Unlike a history, a run has no limit on its steps."""
-
-    metered = ()
     _payer, _since = None, 0.0
 
-    def _run_once(self):
-        if not self._ready:
-            when, _, timer = heapq.heappop(self._timers)
-            if timer.cancelled():
-                return
-            self.now = max(self.now, when)
-            self._ready.append(timer)
-        while self._ready:
-            handle = self._ready.popleft()
-            process = handle._context.get(clock.running)
-            if not handle._cancelled and (process is None or process.alive):
-                self._charge(process.host.name if process in self.metered else None)
-                self.now += 1e-6
-                handle._run()
-        self._charge(None)
+    def create_task(self, coroutine, **options):
+        return _Task(coroutine, self, **options)
 
-    def _charge(self, payer):
+    def call_soon(self, callback, *arguments, context=None):
+        return super().call_soon(self._step, callback, arguments, context=context)
+
+    def call_at(self, when, callback, *arguments, context=None):
+        return super().call_at(when, self._step, callback, arguments, context=context)
+
+    def _step(self, callback, arguments):
+        payer = _metered.get(clock.running.get())
         if payer != self._payer:
             now = time.process_time()
             spent[self._payer] += now - self._since
             self._payer, self._since = payer, now
-
-
-class _Tally:
-    """In place of the simulation's list of tasks, which would keep all that they ever returned."""
-
-    count = 0
-
-    def append(self, task):
-        self.count += 1
-
-    def __len__(self):
-        return self.count
+        callback(*arguments)
 
 
 def install():
-    clock.loop.__class__, clock.loop.tasks = _MeteredLoop, _Tally()
+    clock.loop.__class__, clock.MOST_STEPS = _MeteredLoop, math.inf
 
 
 def meter(*hosts):
-    clock.loop.metered = {host.service for host in hosts}
+    _metered.update({host.service: host.name for host in hosts})

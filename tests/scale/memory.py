@@ -27,12 +27,3 @@ def held_by(host):
             total += sys.getsizeof(each)
             found += gc.get_referents(each)
     return total
-
-
-def install():
-    def task(loop, coroutine, context=None, **options):
-        made = clock.Task(coroutine, loop, context=context, **options)
-        made.process = clock.running.get() if context is None else context.get(clock.running)
-        return made
-
-    clock.loop.set_task_factory(task)

@@ -1,6 +1,7 @@
 """The simulation's LVM and nvmet at a fixed cost, with a record of the commands and of what saves wait for."""
 
 import asyncio
+import sqlite3
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from sim.clock import loop
 from sim.hosts import here
 
 from checkpoint_pool.adapters.lvm import Urgency
-from checkpoint_pool.store import inspection, service, volumes
+from checkpoint_pool.store import database, inspection, service, volumes
 
 THREAD_SECONDS = 0.002
 STORE_CPUS = 32
@@ -65,6 +66,17 @@ class Target(nvmet.Target):
         here().subsystems[name] = nvmet.Subsystem(thin.at(device), uuid, nodes)
 
 
+class Metadata(thin.Metadata):
+    async def back_up(self, path):
+        return 0
+
+
+def _database(path, isolation_level):
+    """Plain SQLite, with nothing of the simulation's between it and the store."""
+    here().database = sqlite3.connect(":memory:", isolation_level=isolation_level)
+    return here().database
+
+
 def install(lvm_seconds):
     def command(_):
         seen.commands += 1
@@ -72,5 +84,6 @@ def install(lvm_seconds):
 
     thin.pause, thin._require_closed = command, lambda volume: None
     clock.pause = lambda _: asyncio.sleep(THREAD_SECONDS)
-    volumes.Group, service.Target = Group, Target
+    volumes.Group, volumes.Metadata, service.Target = Group, Metadata, Target
+    database.sqlite3.connect = _database
     inspection.os.cpu_count = lambda: STORE_CPUS

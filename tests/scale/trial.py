@@ -128,7 +128,6 @@ def run(nodes, rounds, rack, seconds, lvm_seconds):
     dice.seed(0)
     logging.basicConfig(handlers=[complaints := _Complaints()])
     cpu.install()
-    memory.install()
     slurmctld.install()
     storage.install(lvm_seconds)
     figures = loop.run_until_complete(background(_live(nodes, rounds, rack, seconds, complaints.lines)))
