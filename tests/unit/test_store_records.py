@@ -145,6 +145,24 @@ def test_a_catalogue_of_format_2_opens(path):
     assert catalogue.add(checkpoint(catalogue.next_number("k1"))).number == 3
 
 
+def test_a_survey_of_a_format_2_catalogue_does_not_read_its_history(path):
+    catalogue = restored(path, (DATA / "catalogue-2.sql").read_text())
+
+    def steps_of_a_survey():
+        steps = []
+        catalogue._db.set_progress_handler(lambda: steps.append(None), 1)
+        assert ([each.key for each in catalogue.of_interest(100)], len(catalogue.untold())) == (["k1"], 1)
+        catalogue._db.set_progress_handler(None, 1)
+        return len(steps)
+
+    before = steps_of_a_survey()
+    with catalogue.together():
+        for number in range(200):
+            catalogue.note(catalogue.put(replace(SERIES, key=f"old{number}", state="ended", ended=5)), "ended", "")
+    assert steps_of_a_survey() < 2 * before
+    assert catalogue._db.execute("PRAGMA user_version").fetchone() == (VERSION,)
+
+
 def test_an_agents_record_of_format_1_is_read_and_written_in_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(places, "RECORDS", tmp_path)
     (tmp_path / "r2").write_bytes((DATA / "record-1.json").read_bytes())

@@ -370,7 +370,8 @@ class Catalogue:
         return self._records(Event, "SELECT body FROM events WHERE series = ? ORDER BY id", key)
 
     def untold(self) -> list[Event]:
-        rows = self._db.execute("SELECT id, body FROM events WHERE untold ORDER BY id LIMIT 100")
+        # Ordered by `id` alone, SQLite would read every event instead of the index.
+        rows = self._db.execute("SELECT id, body FROM events WHERE untold ORDER BY untold, id LIMIT 100")
         return [replace(msgspec.json.decode(body, type=Event), id=id_) for id_, body in rows]
 
     def told(self, ids: Iterable[int]) -> None:

@@ -47,6 +47,10 @@ CREATE TABLE strays (series TEXT REFERENCES series ON DELETE CASCADE, body BLOB)
 CREATE TABLE pending (pool TEXT, volume TEXT, body BLOB, PRIMARY KEY (pool, volume));
 CREATE TABLE exports (volume TEXT PRIMARY KEY, body BLOB);
 """
+# No part of any format: a release that does not know an index still keeps it up to date.
+_INDEXES = """
+CREATE INDEX IF NOT EXISTS series_by_end ON series (state, ended);
+"""
 
 
 def _script(database: sqlite3.Connection, script: str) -> None:
@@ -104,6 +108,7 @@ def connect(path: Path, store: str) -> sqlite3.Connection:
         with together(database):
             for step in _STEPS[version:]:
                 step(database, store)
+            _script(database, _INDEXES)
             database.execute(f"PRAGMA user_version = {VERSION}")
     except sqlite3.DatabaseError as error:
         raise Failure(f"cannot open the catalogue {path}: {error}. See that its disk works and has room") from None
