@@ -1,7 +1,7 @@
 """Has nodes of each partition prove that they can read a job's checkpoint."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure
@@ -12,8 +12,38 @@ from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.store_calls import OpenProbe
 from checkpoint_pool.rules.placement import PROBED_AT_ONCE
 
+SHARING_PATIENCE = 10
 
-async def probe(world: World, series: Series, candidates: Mapping[str, Sequence[str]]) -> dict[str, Probe]:
+
+class Probes:
+    """Jobs that recover together, as a rack's do, would prove the same paths at the same time."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._under_way: dict[Hashable, asyncio.Future[dict[str, Probe]]] = {}
+
+    async def of(self, series: Series, candidates: Mapping[str, Sequence[str]]) -> dict[str, Probe]:
+        """Only a round in which every node passed is shared, since a failure may lie in the other job's checkpoint."""
+        stores = frozenset(each.store for each in series.run.volumes) if series.run else None
+        nodes = tuple(tuple(names) for names in candidates.values())
+        paths = (series.pool, series.home, stores, nodes, series.detour.excluded)
+        if other := self._under_way.get(paths):
+            await asyncio.wait([other], timeout=SHARING_PATIENCE)
+            found = other.result() if other.done() else {}
+            if found and not any(each.failed for each in found.values()):
+                return found
+            return await _probe(self._world, series, candidates)
+        ours = self._under_way[paths] = asyncio.get_running_loop().create_future()
+        found = {}
+        try:
+            found = await _probe(self._world, series, candidates)
+        finally:
+            del self._under_way[paths]
+            ours.set_result(found)
+        return found
+
+
+async def _probe(world: World, series: Series, candidates: Mapping[str, Sequence[str]]) -> dict[str, Probe]:
     """`candidates` has the nodes of each partition, in order. Probing stops at the first few with one that works."""
     nodes = tuple(dict.fromkeys(node for names in candidates.values() for node in names))
     if not nodes:

@@ -42,6 +42,7 @@ class Recovery:
     def __init__(self, world: World, holds: Holds, starts: Starts) -> None:
         self._world, self._slurm, self._holds, self._starts = world, world.slurm, holds, starts
         self.attempts: dict[str, _Attempt] = {}
+        self._probes = probes.Probes(world)
 
     def is_due(self, series: Series, job: Job) -> bool:
         if series.run and series.run.state in ("live", "lost"):
@@ -161,7 +162,7 @@ class Recovery:
 
     async def _probe(self, series: Series, candidates: dict[str, list[str]]) -> dict[str, Probe]:
         try:
-            found = await probes.probe(self._world, series, candidates)
+            found = await self._probes.of(series, candidates)
         except Unavailable as error:
             raise _Blocked(error) from None
         for probe in found.values():
