@@ -49,7 +49,8 @@ def test_a_job_goes_on_when_lvm_is_killed_before_any_of_its_steps(cluster):
         cluster.sh("store1", "rm -f /usr/local/sbin/lvm /run/kill-lvm")
 
 
-def test_a_new_volume_does_not_inherit_a_device_that_lvm_has_forgotten(cluster):
+@pytest.mark.parametrize("size", ["1T", "1031M"], ids=["a clone", "a new blank"])
+def test_a_new_volume_does_not_inherit_a_device_that_lvm_has_forgotten(cluster, size):
     cluster.keeps_its_promises()
     cluster.sh(
         "store1",
@@ -57,7 +58,7 @@ def test_a_new_volume_does_not_inherit_a_device_that_lvm_has_forgotten(cluster):
         dmsetup message $pool 0 "create_thin $id"; dmsetup create orphan --table "0 2048 thin /dev/mapper/$pool $id"
         yes TOP-SECRET | dd of=/dev/mapper/orphan bs=64k count=16 iflag=fullblock conv=fsync; dmsetup remove --retry orphan""",
     )
-    job = cluster.submit("echo ready; await go; echo 1 > state; sckpt save", "--checkpoint-when=request")
+    job = cluster.submit("echo ready; await go; echo 1 > state; sckpt save", f"--checkpoint-size={size}")
     job.says("ready")
     assert cluster.sh("store1", f"head -c 1M /dev/sckpt-fast/job{job.id}-run1-* | grep -c TOP-SECRET; true") == "0\n"
     job.go()

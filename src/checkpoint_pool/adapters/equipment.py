@@ -100,7 +100,7 @@ def _needs(host: str, brief: Brief, config: Config) -> tuple[set[str], set[str]]
         modules = {*systems, *(f"nvme-{each}" for each in transports), "nfsd", "nfsv4"}
         return modules, {"bash", "fsfreeze", "modprobe", "exportfs"}
     if brief.role == "store":
-        programs = {"lvm", "dmsetup", "thin_check", "thin_delta", "modprobe", "ss"}
+        programs = {"lvm", "dmsetup", "thin_check", "thin_delta", "thin_dump", "modprobe", "ss"}
         modules = {*systems, *(f"nvmet-{each}" for each in transports), "dm-thin-pool"}
         return modules, programs.union(*(mounts.MAKERS[each] for each in systems))
     return set(), set()

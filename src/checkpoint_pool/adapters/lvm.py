@@ -231,6 +231,13 @@ class Group:
         ]
 
     async def create(self, volume: str, size: int, tags: Iterable[str] = ()) -> None:
+        await self._create(volume, size, tags)
+        # Where the kernel has a forgotten device with the new id, LVM takes it over without a word, blocks and all.
+        if await self.mapped(volume):
+            await self.remove(volume)
+            await self._create(volume, size, tags)
+
+    async def _create(self, volume: str, size: int, tags: Iterable[str]) -> None:
         await self._lvm(
             *("lvcreate", "--thin", "--name", volume, "--virtualsize", f"{size}b"),
             *("--setactivationskip", "y", "-K", "--wipesignatures", "n", *_tagging("--addtag", tags)),

@@ -12,7 +12,7 @@ from checkpoint_pool.rpc.tls import ClusterKey
 
 _PROGRAMS = {
     "node": ("bash", "fsfreeze", "modprobe"),
-    "store": ("lvm", "dmsetup", "thin_check", "thin_delta", "modprobe", "ss"),
+    "store": ("lvm", "dmsetup", "thin_check", "thin_delta", "thin_dump", "modprobe", "ss"),
 }
 _NOBODY = commands.User(65534, 65534)
 

@@ -73,9 +73,9 @@ def guest_commands(host: Host) -> str:
             f"address add {host.address(network)}/24 dev {network.interface}",
             f"link set {network.interface} up",
         ]
-        # Unanswered ARP would turn a silent cut into a prompt "No route to host".
+        # Unanswered ARP would turn a silent cut into a prompt "No route to host". A busy peer may be heard first.
         commands += [
-            f"neighbour add {peer.address(network)} lladdr {peer.mac(network)} dev {network.interface}"
+            f"neighbour replace {peer.address(network)} lladdr {peer.mac(network)} dev {network.interface}"
             for peer in HOSTS
             if peer != host and network in peer.networks and network != CONTROL
         ]
