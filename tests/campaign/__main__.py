@@ -1,13 +1,14 @@
 """`python -m campaign --first 0 --count 60`. A seed gives the same fault each time, but not the same timing."""
 
 import argparse
+import json
 import random
 import sys
 import time
 from collections import Counter
 
 import observer
-from driver import Cluster, together
+from driver import Cluster, together, until
 from promises import checker
 from small_pool import small_pool
 
@@ -31,21 +32,31 @@ def _strike(planned):
     fault.blow()
 
 
-def _tend(jobs):
+def _tend(jobs, rest=3):
     """What people would do: resume a node that was marked down, and release a job that was stopped for lack of room."""
     cluster = jobs.cluster
     if down := [node for node, state in cluster.node_states().items() if state.startswith("down")]:
         cluster.lab.boot(*down)
     if "it was stopped" in (small := jobs.lasting[-1]).field("Comment"):
         cluster.run("head", f"scontrol release {small.id}", small.user)
-    time.sleep(2)
+    time.sleep(rest)
+
+
+def _all_running(jobs):
+    """Gives where, once every pool is up as well."""
+    placed, pools = jobs.nodes(), jobs.cluster.run("head", "sckpt status --json")
+    shares = [share for pool in json.loads(pools.stdout or "{}").get("pools", []) for share in pool["shares"]]
+    if len(placed) == len(jobs.lasting) and shares and not any(each["load"]["problem"] for each in shares):
+        return placed
+    return _tend(jobs)
 
 
 def _round(cluster, seeds, tally):
     jobs = Jobs(cluster)
     jobs.await_turn(lambda: None)
+    placed = jobs.nodes()
     while seeds:
-        began, placed = time.monotonic(), jobs.nodes()
+        began = time.monotonic()
         first, *second = (_plan(seed, jobs, placed) for seed in seeds[:2])
         planned = [first, *(each for each in second if not each[0].hosts & first[0].hosts)]
         for fault, _ in planned:
@@ -53,12 +64,14 @@ def _round(cluster, seeds, tally):
         jobs.next_turn()
         together(_strike, planned)
         healed = time.monotonic()
-        _tend(jobs)
-        jobs.next_turn()
         jobs.await_turn(lambda: _tend(jobs))
+        placed = until(lambda: _all_running(jobs), "every job to run", 420)
         assert not (found := checker.of_history(jobs.history())), found
+        _tend(jobs, 0)
         print(f"  healed in {healed - began:.0f} s, and every job went on in {time.monotonic() - healed:.0f} s more")
         tally["faults"] += len(planned)
+    jobs.next_turn()
+    jobs.await_turn(lambda: _tend(jobs))
     jobs.end()
     cluster.keeps_its_promises(lambda: observer.look(cluster), seconds=240)
     facts = jobs.facts()

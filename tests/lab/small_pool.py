@@ -13,7 +13,7 @@ DISK = "/dev/vdb"
 def small_pool(cluster):
     cluster.configure(HOSTS, pools={"small": SMALL | {"grow": False, "overcommit": 2000}})
     try:
-        cluster.sh("store2", f"sckpt pool create small {DISK} --size 300M")
+        cluster.sh("store2", f"vgs sckpt-small || sckpt pool create small {DISK} --size 300M")
         until(lambda: all(each["state"] == "up" for each in cluster.json("pools")), "the pools")
         yield
     finally:

@@ -89,6 +89,17 @@ class TestSmallPool:
         finally:
             small.sh("store2", "lvremove -qy sckpt-small/filler")
 
+    def test_a_block_that_a_power_cut_has_leaked_does_not_keep_the_pool_inactive(self, small):
+        job = small.submit("echo kept > state; sckpt save --wait", pool="small")
+        job.ends()
+        small.keeps_its_promises()
+        small.sh(
+            "store2", "systemctl stop sckpt-store; python3 -", input=Path(__file__).with_name("leak.py").read_bytes()
+        )
+        assert b"Check of pool" in small.run("store2", "vgchange -an sckpt-small; vgchange -ay sckpt-small").stderr
+        small.sh("store2", "systemctl start sckpt-store")
+        assert small.read(job.id, "state") == "kept\n"
+
     def test_damaged_metadata_is_repaired_or_restored_as_the_runbook_says(self, small):
         def spoil(blocks):
             """Beneath the pool, after its service has stopped."""

@@ -25,7 +25,10 @@ _HEADER = struct.Struct("3IIIIiI16x128s136x")
 _TABLE_STATUS, _NO_FLUSH = 0xC138FD0C, 1 << 11
 
 # The archive would gain a file with every snapshot. Monitoring would start dmeventd for each command.
-_SETTINGS = ("--config", "backup{archive=0} activation{monitoring=0}")
+# A power cut can leak a block that was being provisioned. Without that option, which is LVM's own default but not
+# Debian's, thin_check does not free it, and the pool stays inactive.
+_CHECK = 'global{thin_check_options=["-q","--clear-needs-check-flag"]}'
+_SETTINGS = ("--config", f"backup{{archive=0}} activation{{monitoring=0}} {_CHECK}")
 
 
 class Urgency(IntEnum):
@@ -190,7 +193,7 @@ class Group:
         except NoSuchVolume:  # LVM adds that layer with the first volume.
             fields = await _status(self._mapping_of(self.pool))
         if len(fields) < 7 or "ro" in fields or "needs_check" in fields:
-            raise Unavailable(f"the thin pool {self._of(self.pool)} needs repair: see `lvs {self.name}`")
+            raise Unavailable(f"the thin pool {self._of(self.pool)} needs repair: see `sckpt pool repair --help`")
         metadata, data = (int(used) / int(of) for used, of in (field.split("/") for field in fields[2:4]))
         return Usage(int(fields[0]) * 512, data, metadata)
 

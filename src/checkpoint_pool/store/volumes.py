@@ -74,6 +74,9 @@ class Volumes:
                         await self._take_stock()
                         self.ready = True
             except (CommandFailed, NoSuchVolume) as failure:
+                if "Check of pool" in str(failure):
+                    advice = f"An administrator runs `sckpt pool repair {self.name}` there"
+                    raise Unavailable(f"the thin pool on {self._store} needs repair. {advice}") from None
                 raise Unavailable(
                     f"{self._store} has no thin pool for {self.name} ({failure}). "
                     f"An administrator makes one with `sckpt pool create {self.name} DEVICE`"
