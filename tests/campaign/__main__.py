@@ -16,14 +16,20 @@ from campaign import faults
 from campaign.jobs import Jobs
 from checkpoint_pool.lab import Lab
 
-ROUND = 30
-"""After so many faults the jobs end, and all that they left is checked."""
+AT_ONCE = 3
 
 
-def _plan(seed, jobs, placed):
-    dice = random.Random(seed)
-    fault = faults.KINDS[seed % len(faults.KINDS)](dice, jobs, placed)
-    return fault, dice.uniform(0, 3)
+def _next_faults(seeds, jobs, placed):
+    """Takes their seeds off the list, and gives each with its delay."""
+    planned = []
+    while seeds and len(planned) < AT_ONCE:
+        dice = random.Random(seeds[0])
+        fault = faults.KINDS[seeds[0] % len(faults.KINDS)](dice, jobs, placed)
+        if any(fault.hosts & other.hosts for other, _ in planned):
+            break
+        print(f"seed {seeds.pop(0)}: {fault.text}")
+        planned.append((fault, dice.uniform(0, 3)))
+    return planned
 
 
 def _strike(planned):
@@ -57,11 +63,9 @@ def _round(cluster, seeds, tally):
     placed = jobs.nodes()
     while seeds:
         began = time.monotonic()
-        first, *second = (_plan(seed, jobs, placed) for seed in seeds[:2])
-        planned = [first, *(each for each in second if not each[0].hosts & first[0].hosts)]
-        for fault, _ in planned:
-            print(f"seed {seeds.pop(0)}: {fault.text}")
-        jobs.next_turn()
+        planned = _next_faults(seeds, jobs, placed)
+        if not any(fault.begins_turn for fault, _ in planned):
+            jobs.next_turn()
         together(_strike, planned)
         healed = time.monotonic()
         jobs.await_turn(lambda: _tend(jobs))
@@ -91,8 +95,7 @@ def main():
     cluster = Cluster(lab)
     try:
         with small_pool(cluster):
-            for first in range(options.first, end, ROUND):
-                _round(cluster, list(range(first, min(first + ROUND, end))), tally)
+            _round(cluster, list(range(options.first, end)), tally)
     finally:
         cluster.reset()
     counts = ", ".join(f"{count} {name}" for name, count in tally.items())

@@ -23,8 +23,10 @@ exec /usr/sbin/lvm "$@"
 class Fault:
     text: str
     hosts: set[str]
-    """Two faults strike together unless they need the same host."""
+    """Faults strike together unless they need the same host."""
     blow: Callable[[], object]
+    begins_turn: bool = False
+    """The jobs must not write before it is ready."""
 
 
 def _busy_node(dice, placed):
@@ -73,7 +75,7 @@ def kill_in_a_freeze(dice, jobs, placed):
         finally:
             cluster.sh("store1", "rm -f /run/pause{,d}-lvm /usr/local/sbin/lvm")
 
-    return Fault(f"kill -9 of the {victim} during a freeze", set(HOSTS), blow)
+    return Fault(f"kill -9 of the {victim} during a freeze", set(HOSTS), blow, begins_turn=True)
 
 
 def kill_hook(dice, jobs, placed):
@@ -149,7 +151,7 @@ def full_pool(dice, jobs, placed):
         finally:
             cluster.sh("store2", "lvremove -qy sckpt-small/filler")
 
-    return Fault("pool small is full", set(HOSTS), blow)
+    return Fault("pool small is full", set(HOSTS), blow, begins_turn=True)
 
 
 def clock_step(dice, jobs, placed):
