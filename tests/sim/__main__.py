@@ -6,16 +6,21 @@ import os
 import sys
 import time
 import traceback
+from functools import partial
 
 from sim import wiring
 
 _wall = time.monotonic
 
 
-def _tell(seed, kinds, verbose):
+def _tell(kinds, verbose, seed):
     from sim import history, observer
 
-    found = history.run(seed, kinds, print if verbose else lambda line: None)
+    try:
+        found = history.run(seed, kinds, print if verbose else lambda line: None)
+    except BaseException:
+        print(f"seed {seed}: the simulation failed: {traceback.format_exc()}")
+        return True
     if verbose and found:
         observer.describe()
     for line in found if verbose else found[:1]:
@@ -23,18 +28,40 @@ def _tell(seed, kinds, verbose):
     return bool(found)
 
 
-def _in_a_process(seed, kinds, verbose):
+def _fork(work):
     """So that no history leaves anything to the next, and a replay starts as its campaign did."""
     if child := os.fork():
-        return os.waitpid(child, 0)[1] != 0
+        return child
     failed = True
     try:
-        failed = _tell(seed, kinds, verbose)
-    except BaseException:
-        print(f"seed {seed}: the simulation failed: {traceback.format_exc()}")
+        failed = work()
     finally:
         sys.stdout.flush()
         os._exit(failed)
+
+
+def _campaign(histories, tell, options):
+    """Whether each history that was run has failed."""
+    began, failures, children = _wall(), {}, {}
+
+    def reap():
+        child, status = os.wait()
+        failures[children.pop(child)] = status != 0
+
+    for history in histories:
+        children[_fork(partial(tell, history))] = history
+        if len(children) >= options.jobs:
+            reap()
+        if _wall() - began > options.seconds or sum(failures.values()) >= options.failures:
+            break
+    while children:
+        reap()
+    print(
+        f"{len(failures)} histories up to {history}, {sum(failures.values())} failed, in {_wall() - began:.0f} s "
+        f"({sum(os.times()[2:4]) / len(failures):.2f} s of CPU each)",
+        file=sys.stderr,
+    )
+    return failures
 
 
 def main():
@@ -48,6 +75,7 @@ def main():
     parser.add_argument("--seed", type=int, nargs="+", help="replay these, with the logs if it is one")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--jobs", type=int, default=1, help="so many at once")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no history after this long")
     parser.add_argument("--faults", nargs="*", choices=list(faults.KINDS), default=list(faults.KINDS))
     parser.add_argument("--failures", type=int, default=20, help="stop after so many")
@@ -56,17 +84,9 @@ def main():
     if options.sabotage:
         sabotage.KINDS[options.sabotage]()
     gc.disable()
-    began, failures = _wall(), {}
-    for seed in options.seed or range(options.first, options.first + options.count):
-        failures[seed] = _in_a_process(seed, options.faults, len(options.seed or ()) == 1)
-        if _wall() - began > options.seconds or sum(failures.values()) >= options.failures:
-            break
-    print(
-        f"{len(failures)} histories up to seed {seed}, {sum(failures.values())} failed, in {_wall() - began:.0f} s "
-        f"({sum(os.times()[2:4]):.0f} s of CPU)",
-        file=sys.stderr,
-    )
-    return any(failures.values())
+    seeds = options.seed or range(options.first, options.first + options.count)
+    tell = partial(_tell, options.faults, len(options.seed or ()) == 1)
+    return any(_campaign(seeds, tell, options).values())
 
 
 sys.exit(main())

@@ -6,11 +6,13 @@ import heapq
 import inspect
 import itertools
 import random
+from functools import partial
 
 EPOCH = 1_800_000_000
 MOST_STEPS = 3_000_000
 
 dice = random.Random()
+_serials = itertools.count()
 running = contextvars.ContextVar("process", default=None)
 
 
@@ -18,8 +20,10 @@ class Task(asyncio.Task):
     """Sets of tasks must have the same order in a replay, so the hash cannot be an address."""
 
     def __init__(self, coroutine, loop, **options):
-        self._serial = len(loop.tasks)
-        # Collecting a killed process's task would run its `finally` blocks.
+        self._serial = next(_serials)
+        # Collecting a killed process's task would run its `finally` blocks, and a failed one's would log.
+        if self._serial % 100 == 0:
+            loop.tasks = [each for each in loop.tasks if not each.done() or each._log_traceback]
         loop.tasks.append(self)
         super().__init__(coroutine, loop=loop, **options)
 
@@ -27,43 +31,62 @@ class Task(asyncio.Task):
         return self._serial
 
 
+class Handle(list):
+    """Its time, its turn, the callback, the arguments and the context. asyncio's own cost a fifth of a history."""
+
+    __slots__ = ()
+
+    def cancel(self):
+        self[2] = None
+
+
 class Loop(asyncio.BaseEventLoop):
+    get_debug = bool
+
     def __init__(self):
         super().__init__()
         self.now, self.steps, self.tasks = 0.0, 0, []
         self._timers, self._order = [], itertools.count()
-        self.set_task_factory(lambda loop, coroutine, **options: Task(coroutine, loop, **options))
+        self.create_future = partial(asyncio.Future, loop=self)
 
     def time(self):
         return self.now
 
+    def create_task(self, coroutine, **options):
+        return Task(coroutine, self, **options)
+
+    def call_soon(self, callback, *arguments, context=None):
+        handle = Handle((0, 0, callback, arguments, contextvars.copy_context() if context is None else context))
+        self._ready.append(handle)
+        return handle
+
+    call_soon_threadsafe = call_soon
+
     def call_at(self, when, callback, *arguments, context=None):
-        timer = asyncio.TimerHandle(when, callback, arguments, self, context)
-        heapq.heappush(self._timers, (when, next(self._order), timer))
+        context = contextvars.copy_context() if context is None else context
+        heapq.heappush(self._timers, timer := Handle((when, next(self._order), callback, arguments, context)))
         return timer
+
+    def call_later(self, delay, callback, *arguments, context=None):
+        return self.call_at(self.now + delay, callback, *arguments, context=context)
 
     def run_in_executor(self, executor, function, *arguments):
         return in_thread(function, *arguments)
 
-    def _write_to_self(self):
-        pass
-
     def _run_once(self):
-        if not self._ready:
-            when, _, timer = heapq.heappop(self._timers)
-            if timer.cancelled():
-                return
-            self.now = max(self.now, when)
-            self._ready.append(timer)
-        while self._ready:
-            handle = self._ready.popleft()
-            process = handle._context.get(running)
-            if not handle._cancelled and (process is None or process.alive):
-                self.now += 1e-6
-                self.steps += 1
-                if self.steps > MOST_STEPS:
-                    raise RuntimeError("something spins without waiting")
-                handle._run()
+        ready, timers = self._ready, self._timers
+        while not self._stopping:
+            when, _, callback, arguments, context = ready.popleft() if ready else heapq.heappop(timers)
+            if callback is None or ((process := context.get(running)) and not process.alive):
+                continue
+            self.now = (when if when > self.now else self.now) + 1e-6
+            self.steps += 1
+            if self.steps > MOST_STEPS:
+                raise RuntimeError("something spins without waiting")
+            try:
+                context.run(callback, *arguments)
+            except BaseException as error:
+                self.call_exception_handler({"message": f"in {callback!r}", "exception": error})
 
 
 loop = Loop()
@@ -72,7 +95,7 @@ _KERNEL = contextvars.Context()
 
 def later(seconds, callback, *arguments):
     """Whatever becomes of the process that asks."""
-    loop.call_later(seconds, callback, *arguments, context=_KERNEL)
+    loop.call_at(loop.now + seconds, callback, *arguments, context=_KERNEL)
 
 
 def background(coroutine, process=None):

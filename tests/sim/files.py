@@ -60,6 +60,13 @@ def remove_tree(root, ignore_errors):
         here().files = {path: each for path, each in here().files.items() if not f"{path}/".startswith(f"{root}/")}
 
 
+class Rows(list):
+    fetchall = list.copy
+
+    def fetchone(self):
+        return self[0] if self else None
+
+
 class Database:
     """Real SQLite in memory. Each commit is a side effect, and a crash rolls back what was under way."""
 
@@ -67,11 +74,11 @@ class Database:
         host = here()
         self._db = host.database = host.database or sqlite3.connect(":memory:", isolation_level=isolation_level)
         process().on_death[self] = self._db.rollback
+        self._answers = {}
 
     def _run(self, method, statement, values):
         process()
-        if statement.startswith("SELECT"):
-            return method(statement, values)
+        self._answers.clear()
         if not self._db.in_transaction:
             edge("catalogue")
         cursor = method(statement, values)
@@ -80,7 +87,13 @@ class Database:
         return cursor
 
     def execute(self, statement, values=()):
-        return self._run(self._db.execute, statement, values)
+        if not statement.startswith("SELECT"):
+            return self._run(self._db.execute, statement, values)
+        process()
+        # An idle store asks the same things again and again.
+        if (question := (statement, *values)) not in self._answers:
+            self._answers[question] = Rows(self._db.execute(statement, values))
+        return self._answers[question]
 
     def executemany(self, statement, rows):
         return self._run(self._db.executemany, statement, rows)

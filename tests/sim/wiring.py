@@ -1,16 +1,22 @@
 """Puts the in-memory adapters in the place of the real ones, for the rest of this process's life."""
 
 import asyncio
+import functools
 import importlib
 import inspect
 import secrets
 import sqlite3
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
+
 from checkpoint_pool.model import places
+from checkpoint_pool.rules.applications import Knowledge
+from checkpoint_pool.rules.globs import Globs
 from sim import clock, files, filesystem, mounts, network, nfs, nvme, nvmet, slurm, thin, watchers
 from sim.hosts import here
 
@@ -59,6 +65,17 @@ async def _connect():
     return slurm.Client()
 
 
+def _warm_up():
+    """What each history would otherwise work out anew."""
+    _put("rules.applications", Globs=lambda globs, made=functools.cache(Globs): made(tuple(globs)))
+    Knowledge({}, ())
+    kinds = msgspec.Struct.__subclasses__()
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        with suppress(TypeError):  # It never crosses the wire.
+            msgspec.json.Decoder(kind)
+
+
 def install():
     time.time = lambda: clock.EPOCH + clock.loop.now
     time.monotonic = lambda: clock.loop.now
@@ -100,3 +117,4 @@ def install():
     _put("agent.volume", os=descriptors, Watcher=watchers.Watcher, freezer=mounts.freezer)
     _put("controller.mail", pwd=SimpleNamespace(getpwuid=lambda uid: SimpleNamespace(pw_uid=uid, pw_gid=uid)))
     importlib.import_module("checkpoint_pool.controller.service")
+    _warm_up()
