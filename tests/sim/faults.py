@@ -4,11 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from checkpoint_pool.errors import Failure
+from checkpoint_pool.model.units import HOUR
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.store_calls import Drain
-from sim import filesystem, network, observer, scheduler, slurm
+from sim import filesystem, network, observer, scheduler, slurm, thin, users, workload
 from sim.clock import dice, later, loop
 from sim.hosts import Process, hosts, log
+from sim.journal import hears
 from sim.workload import facts
 
 LOST_AFTER = 30
@@ -95,6 +97,16 @@ async def split(config):
         await asyncio.sleep(dice.choice([0, 20]) * dice.random())
 
 
+async def firewall(config):
+    """A store can be called by another, and cannot call it."""
+    wall = tuple(hosts[name] for name in dice.sample(list(config.stores), 2))
+    log.info("cut: calls from %s to %s", *(each.name for each in wall))
+    network.walls.append(wall)
+    await _outage()
+    network.walls.remove(wall)
+    log.info("mended: calls from %s to %s", *(each.name for each in wall))
+
+
 async def _spell(weather, trouble):
     weather.trouble = trouble
     await _outage()
@@ -111,6 +123,88 @@ async def bad_hooks(config):
 
 async def bad_slurm(config):
     await _spell(slurm.weather, dice.choice([0.1, 0.5]))
+
+
+async def slow_slurm(config):
+    slurm.weather.slowness = dice.choice([2, 8, 15])
+    await _outage()
+    slurm.weather.slowness = 0
+
+
+async def bad_lvm(config):
+    await _spell(thin.weather, dice.choice([0.05, 0.3]))
+
+
+def step_clock(host, seconds):
+    log.info("the clock of %s steps by %d s", host.name, seconds)
+    host.skew += seconds
+    # Slurm would keep these waiting for hours, so an administrator lets them start.
+    for job in slurm.queue.values():
+        if job.eligible > slurm.now() + slurm.REQUEUE_DELAY:
+            job.eligible = slurm.now()
+
+
+async def clock_step(config):
+    (_, host), seconds = _any("store", "store", "head", "node"), dice.choice([-1, 1]) * dice.uniform(1, 30) * HOUR
+    step_clock(host, seconds)
+    if dice.random() < 0.5:
+        await _outage()
+        step_clock(host, -seconds)
+
+
+def _a_job(state):
+    found = [job for job in slurm.queue.values() if job.state == state]
+    return dice.choice(found) if found and hosts["head"].up else None
+
+
+async def cancel(config):
+    """While it starts, or while it waits after a requeue."""
+    if dice.random() < 0.5 and (job := _a_job("RUNNING")):
+        job.requeue()
+        await asyncio.sleep(dice.random() * 5)
+    else:
+        job = workload.submit(list(config.pools), len(slurm.down))
+        await hears(dice.choice([f"job {job.label} starts", f"Prolog of job {job.label}"]), 30)
+        await asyncio.sleep(dice.random() * 0.3)
+    if hosts["head"].up and not job.listed().finished:
+        job.end("CANCELLED")
+
+
+async def late_epilog(config):
+    if job := _a_job("RUNNING"):
+        job.overtakes, job.favourites = dice.uniform(2, 25), dice.choice([job.nodes, ()])
+        job.requeue()
+        await asyncio.sleep(25)
+
+
+async def handover(config):
+    """One job ends just as another starts on its nodes."""
+    if job := _a_job("RUNNING"):
+        workload.submit(list(config.pools), len(slurm.down)).favourites = job.nodes
+        await asyncio.sleep(dice.random() * 2)
+        if job.state == "RUNNING" and hosts["head"].up:
+            job.end("CANCELLED")
+
+
+async def lost_queue(config):
+    """Slurm loses its state, kills what runs, and gives the ids out again."""
+    labels = [label for label in slurm.queue if label not in workload.named | workload.reused][:2]
+    slurm.forget_everything()
+    workload.reused.update(labels)
+    for label in labels:
+        await asyncio.sleep(dice.choice([0, 3, 20]) * dice.random())
+        workload.submit(list(config.pools), len(slurm.down), label)
+
+
+async def meddling(config):
+    """An owner removes a checkpoint while it is fetched, copied or resumed from."""
+    await hears("is saved as", 30)
+    if dice.random() < 0.5 and (job := _a_job("RUNNING")):
+        job.requeue()
+        await hears(dice.choice(["is fenced", "is verified", f"job {job.label} starts"]), 30)
+    users.run(users.get)
+    await asyncio.sleep(dice.random())
+    users.run(users.remove)
 
 
 def _is_first_disaster():
@@ -185,9 +279,18 @@ KINDS = {
         reboot,
         partition,
         split,
+        firewall,
         bad_calls,
         bad_hooks,
         bad_slurm,
+        slow_slurm,
+        bad_lvm,
+        clock_step,
+        cancel,
+        late_epilog,
+        handover,
+        lost_queue,
+        meddling,
         lost_catalogue,
         replacement,
         rot,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import contextmanager
 
-from sim.clock import background, later, running
+from sim.clock import EPOCH, background, later, loop, running
 
 RESTART = 2
 
@@ -40,6 +40,7 @@ class Host:
         self.name, self._serve = name, serve
         self.address = f"192.0.2.{len(hosts) + 1}"
         self.up, self.stopping, self.boot = False, False, 0
+        self.skew = 0
         self.processes, self.service, self._task = {}, None, None
         self.files, self.database, self.groups = {}, None, {}
         self._forget()
@@ -95,6 +96,12 @@ def process():
     if not found.alive:
         raise Killed
     return found
+
+
+def wall_clock(host=None):
+    """That of the host on which the caller runs, unless one is given."""
+    host = host or ((found := running.get()) and found.host)
+    return EPOCH + loop.now + (host.skew if host else 0)
 
 
 def here():

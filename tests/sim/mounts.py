@@ -17,6 +17,7 @@ class Mount:
         self.volume, self._controller = volume, controller
         self._dirty, self._freezer, self.dead = {}, None, False
         self.sectors, self.changes, self.open_files = 1, 0, set()
+        self.has_settled = False
 
     @property
     def is_frozen(self):

@@ -16,6 +16,10 @@ _STANDING = (b'"Attend"', b'"Join"')
 
 cuts = []
 """Each is a host, another or None for all, and the networks."""
+walls = []
+"""Each is a host, and another to which it can open no connection, though that one can to it."""
+doomed = []
+"""Each is a host, and words. The next message to it that has them is lost."""
 weather = SimpleNamespace(trouble=0.0)
 _open = {}
 
@@ -53,6 +57,10 @@ class End:
         if self.closed or self.error:
             return None
         delay, redial, self.redial = dice.random() * 0.004, self.redial, None
+        for host, words in doomed:
+            if host is self.far.owner.host and words in data:
+                doomed.remove((host, words))
+                return later(delay, self._reset)
         if self.net and dice.random() < weather.trouble:
             mishap = dice.choice(["lost", "late", "repeated"])
             log.info("%s on its way to %s: %s", mishap, self.far.owner.host.name, data[:50])
@@ -142,7 +150,8 @@ def port_is_open(store):
 async def open_connection(address, port, **_):
     caller, (host, net) = process(), _find(address)
     await asyncio.sleep(0.002)
-    while not has_path(caller.host, host, net):  # noqa: ASYNC110 - as TCP sends its SYN again
+    # As TCP sends its SYN again.
+    while not has_path(caller.host, host, net) or (caller.host, host) in walls:  # noqa: ASYNC110
         await asyncio.sleep(1)
     if (port == NVME_PORT and port_is_open(host)) or (port == NFS_PORT and host.shares):
         return None, SimpleNamespace(close=lambda: None)

@@ -46,7 +46,7 @@ def _column(host, query):
     return [row[0] for row in host.database.execute(query)] if host.database else []
 
 
-def _dossiers(host):
+def dossiers(host):
     catalogue = Catalogue.__new__(Catalogue)
     catalogue._db, catalogue._store, catalogue.followers = host.database, host.name, Followers(host.database)
     if not _column(host, "SELECT name FROM sqlite_master"):
@@ -60,7 +60,7 @@ def _copied_elsewhere(host):
         name
         for other in _stores()
         if other is not host
-        for dossier in _dossiers(other).values()
+        for dossier in dossiers(other).values()
         for each in dossier.checkpoints
         if each.state == "good" and not each.deleted
         for name in each.held_by(other.name)
@@ -77,7 +77,7 @@ def can_spare(host):
     copied = _copied_elsewhere(host)
     return all(
         dossier.series.deputy and any(set(each.volumes) <= copied for each in dossier.checkpoints)
-        for dossier in _dossiers(host).values()
+        for dossier in dossiers(host).values()
     )
 
 
@@ -95,7 +95,7 @@ def look():
     for host in _stores():
         volumes = _volumes(host)
         draining = bool(_column(host, "SELECT name FROM facts WHERE name LIKE 'switch/draining/%'"))
-        facts.stores[host.name] = Store(_dossiers(host), {name: _files(v) for name, v in volumes.items()}, draining)
+        facts.stores[host.name] = Store(dossiers(host), {name: _files(v) for name, v in volumes.items()}, draining)
         rows = {
             "exports": [*host.subsystems, *_column(host, "SELECT volume FROM exports")],
             "pending": _column(host, "SELECT volume FROM pending"),

@@ -1,17 +1,16 @@
 """slurmctld and the slurmds: they start and end runs, and call the hooks, though not always once or in time."""
 
 import asyncio
-import time
 from types import SimpleNamespace
 
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.rpc.agent_calls import Epilog, Prolog
 from checkpoint_pool.rpc.controller_calls import Start, Wake
 from sim import calls
-from sim.clock import background, dice, loop
+from sim.clock import background, dice, later, loop
 from sim.hosts import Process, hosts, log
 from sim.network import has_path
-from sim.slurm import UID, down, queue
+from sim.slurm import UID, down, now, queue
 
 SLURMD_TIMEOUT = 25
 TICK = 0.5
@@ -34,8 +33,9 @@ async def schedule():
             down[node] = not _answers(node) and (down[node] or loop.now - heard[node] > SLURMD_TIMEOUT)
         for job in queue.values() if hosts["head"].up else ():
             free = [node for node in down if _answers(node) and node not in job.excluded]
-            if job.state == "PENDING" and not job.held and job.eligible <= time.time() and len(free) >= job.width:
-                job.state, job.outcome, job.nodes = "RUNNING", "", tuple(sorted(dice.sample(free, job.width)))
+            if job.state == "PENDING" and not job.held and job.eligible <= now() and len(free) >= job.width:
+                chosen = sorted(dice.sample(free, len(free)), key=lambda node: node not in job.favourites)
+                job.state, job.outcome, job.nodes = "RUNNING", "", tuple(sorted(chosen[: job.width]))
                 runs.append(background(Run(job).live()))
 
 
@@ -79,7 +79,7 @@ class Run:
             "SLURM_JOB_NODELIST": ",".join(job.nodes),
             "SLURM_JOB_PARTITION": "main",
             "SLURM_JOB_RESTART_COUNT": str(job.restarts),
-            "SPANK_CHECKPOINT_TOKEN": f"abc{job.label}",
+            "SPANK_CHECKPOINT_TOKEN": job.token,
         } | {f"SPANK_CHECKPOINT_{name.upper()}": value for name, value in job.options.items()}
 
     @property
@@ -97,7 +97,8 @@ class Run:
             if hosts["head"].up and self._is_current and failed:
                 job.requeue()
         background(_hook(hosts["head"], Wake(), 2))
-        ending = {node: background(self._end_on(node)) for node in self._nodes}
+        late, job.overtakes = job.overtakes, 0
+        ending = {node: background(self._end_on(node, late)) for node in self._nodes}
         while not (hosts["head"].up and all(task.done() or down[node] for node, task in ending.items())):  # noqa: ASYNC110
             await asyncio.sleep(TICK)
         job.state, job.outcome = job.outcome, ""
@@ -113,6 +114,7 @@ class Run:
 
     async def _prolog(self, node):
         await self._until_heard(node)
+        log.info("the Prolog of job %s is due on %s", self._job.label, node)
         return self._is_current and await _hook(hosts[node], Prolog(self._environment))
 
     async def _start(self):
@@ -131,12 +133,19 @@ class Run:
         if self._is_current:
             self._job.end("FAILED" if status else "COMPLETED")
 
-    async def _end_on(self, node):
+    async def _end_on(self, node, late):
         """A node that is cut off goes on with the job, and runs its Epilog when it is heard again."""
         await self._until_heard(node)
         if self._script and node == self._nodes[0]:
             self._script.kill()
         if node in self._prologs:
             await asyncio.wait([self._prologs[node]])
+        if late:
+            later(late, lambda: background(self._epilog(node)))
+        else:
+            await self._epilog(node)
+
+    async def _epilog(self, node):
         if not self._has_rebooted(node):
+            log.info("the Epilog of job %s runs on %s", self._job.label, node)
             await _hook(hosts[node], Epilog(int(self._job.label)), 45)

@@ -1,6 +1,7 @@
 """Slurm's queue, and the adapter through which the services see it."""
 
-import time
+import asyncio
+import itertools
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model import slurm as model
 from checkpoint_pool.model.series import Terms
 from sim.clock import dice, pause
-from sim.hosts import effect, here, hosts, log
+from sim.hosts import effect, here, hosts, log, wall_clock
 from sim.network import has_path
 
 REQUEUE_DELAY = 121
@@ -17,7 +18,16 @@ UID = 1000
 queue = {}
 down = {}
 """For each compute node, whether Slurm has it down."""
-weather = SimpleNamespace(trouble=0.0)
+weather = SimpleNamespace(trouble=0.0, slowness=0)
+_tokens = itertools.count(0xA0)
+
+
+def now():
+    return int(wall_clock(hosts["head"]))
+
+
+async def _lag(usual):
+    await (asyncio.sleep(dice.random() * weather.slowness) if weather.slowness else pause(usual))
 
 
 @dataclass
@@ -26,7 +36,8 @@ class Job:
     width: int
     options: dict
     script: object
-    submitted: int = field(default_factory=lambda: int(time.time()))
+    submitted: int = field(default_factory=now)
+    token: str = field(default_factory=lambda: f"{next(_tokens):x}")
     eligible: int = 0
     state: str = "PENDING"
     outcome: str = ""
@@ -35,6 +46,10 @@ class Job:
     held: bool = False
     nodes: tuple = ()
     excluded: tuple = ()
+    favourites: tuple = ()
+    """The nodes that it gets if it can."""
+    overtakes: float = 0
+    """By how many seconds its next Epilog is late. Slurm does not wait, as if the node were set down and resumed."""
     admin_comment: str = ""
     comment: str = ""
 
@@ -49,7 +64,7 @@ class Job:
 
     def requeue(self):
         if "PENDING" not in (self.state, self.outcome):
-            self.restarts, self.submitted = self.restarts + 1, int(time.time())
+            self.restarts, self.submitted = self.restarts + 1, now()
             self.eligible = self.submitted + REQUEUE_DELAY
             self.end("PENDING")
 
@@ -69,9 +84,16 @@ class Job:
         )
 
 
+def forget_everything():
+    log.info("Slurm loses its state")
+    for job in queue.values():
+        job.end("CANCELLED")
+    queue.clear()
+
+
 class Client:
     async def _reach(self):
-        await pause(0.03)
+        await _lag(0.03)
         if not has_path(here(), hosts["head"], "mgmt") or dice.random() < weather.trouble:
             raise Unavailable("Unable to contact slurm controller")
 
@@ -95,7 +117,7 @@ class Client:
     async def jobs(self, labels=None):
         await self._reach()
         found = {label: job.listed() for label, job in queue.items() if labels is None or label in labels}
-        await pause(0.02)
+        await _lag(0.02)
         return found
 
     async def job(self, label):
@@ -108,6 +130,8 @@ class Client:
 
     async def needs(self, label):
         await self._reach()
+        if label not in queue or queue[label].listed().finished:
+            raise Unavailable(f"job {label} has left the queue")
         return model.Needs(terms=Terms(), excluded=queue[label].excluded, arguments=(str(queue[label].width),))
 
     async def nodes(self):
@@ -121,7 +145,7 @@ class Client:
         await self._reach()
         if len(down.keys() - set(needs.excluded)) < int(needs.arguments[0]):
             raise Refused("Requested node configuration is not available")
-        return int(time.time())
+        return now()
 
     async def update(self, label, **fields):
         def change(job):
@@ -132,7 +156,7 @@ class Client:
             if "ExcNodeList" in fields:
                 job.excluded = tuple(filter(None, fields.pop("ExcNodeList").split(",")))
             if fields.pop("StartTime", None):
-                job.eligible = int(time.time())
+                job.eligible = now()
             assert not fields
 
         await self._change(label, change)
@@ -151,6 +175,9 @@ class Client:
 
     async def cancel(self, label):
         await self._change(label, lambda job: job.end("CANCELLED"))
+
+    async def signal(self, label, name, batch):
+        await self._change(label, lambda job: log.info("job %s is sent SIG%s", label, name))
 
     async def write_to_job(self, job, text):
         await self._reach()

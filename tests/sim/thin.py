@@ -1,16 +1,28 @@
 """LVM thin pools. Snapshots share chunks, so a delta and a damaged block mean what they do on a disk."""
 
+import asyncio
 import errno
 import itertools
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
 
 from checkpoint_pool.adapters import lvm
 from checkpoint_pool.adapters.commands import CommandFailed
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.units import TIB
-from sim.clock import pause
-from sim.hosts import effect, here
+from sim.clock import dice, pause
+from sim.hosts import effect, here, log
 
 CHUNK = 512
 
+
+def _by_chance(store, command, volume):
+    if weather.trouble and dice.random() < weather.trouble:
+        return dice.choice(["fails", "is killed"] * 3 + ["hangs"])
+    return None
+
+
+weather = SimpleNamespace(trouble=0.0, mishap=_by_chance, hangs=[10, 25, 50, 130])
 _ids = itertools.count(1)
 
 
@@ -49,6 +61,28 @@ def _require_closed(volume):
         raise CommandFailed("lvm", f"Logical volume {volume.name} in use")
 
 
+async def _command(name, volume, seconds, act):
+    """`fails` is before the effect, and `is killed` after it."""
+    mishap = weather.mishap(here().name, name, volume)
+    if mishap:
+        log.info("LVM's %s of %s %s", name, volume, mishap)
+    try:
+        await pause(seconds)
+        if mishap == "hangs":
+            await asyncio.sleep(dice.choice(weather.hangs))
+    except asyncio.CancelledError:
+        # Nobody waits for the command any more, but it runs on.
+        with suppress(Failure):
+            act()
+        raise
+    if mishap != "fails":
+        with nullcontext() if name == "listing" else effect("lvm"):
+            result = act()
+    if mishap in ("fails", "is killed"):
+        raise CommandFailed("lvm", f"the {name} {mishap}")
+    return result
+
+
 class Group(lvm.Group):
     """The turns are the real ones."""
 
@@ -64,8 +98,7 @@ class Group(lvm.Group):
     def _add(self, volume):
         if volume.name in self._volumes:
             raise CommandFailed("lvm", f"Logical Volume {volume.name} already exists")
-        with effect("lvm"):
-            self._volumes[volume.name] = volume
+        self._volumes[volume.name] = volume
 
     def is_active(self, volume):
         return volume in self._volumes and self._volumes[volume].active
@@ -74,54 +107,57 @@ class Group(lvm.Group):
         return lvm.Usage(TIB, len(self._volumes) / 10_000, 0.01)
 
     async def room(self):
-        await pause(0.1)
-        return lvm.Room(size=1 << 26, free=0, metadata=1 << 26, zeroes=True)
+        room = lvm.Room(size=1 << 26, free=0, metadata=1 << 26, zeroes=True)
+        return await _command("listing", self.pool, 0.1, lambda: room)
 
     async def grow_pool(self, data, metadata):
         assert not data and not metadata
 
     async def volumes(self, *names):
-        await pause(0.1)
-        found = map(self._find, names or self._volumes)
-        return [lvm.LogicalVolume(each.name, each.size, each.tags, each.writable, each.id) for each in found]
+        def act():
+            found = map(self._find, names or self._volumes)
+            return [lvm.LogicalVolume(each.name, each.size, each.tags, each.writable, each.id) for each in found]
+
+        return await _command("listing", self.name, 0.1, act)
 
     async def create(self, volume, size, tags=()):
-        await pause(0.15)
-        self._add(Volume(volume, size, tags, {}, True, True))
+        await _command("creation", volume, 0.15, lambda: self._add(Volume(volume, size, tags, {}, True, True)))
 
-    async def _snapshot_of(self, origin, volume, tags, writable):
-        await pause(0.15)
+    def _snapshot_of(self, origin, volume, tags, writable):
         source = self._find(origin)
         source.flush()
         self._add(Volume(volume, source.size, tags, source.chunks, writable, writable))
 
     async def clone(self, origin, volume, tags):
-        await self._snapshot_of(origin, volume, tags, True)
+        await _command("cloning", volume, 0.15, lambda: self._snapshot_of(origin, volume, tags, True))
 
     async def snapshot(self, origin, volume, tags):
-        await self._snapshot_of(origin, volume, tags, False)
+        await _command("snapshot", volume, 0.15, lambda: self._snapshot_of(origin, volume, tags, False))
 
     async def activate(self, *volumes):
-        await pause(0.1)
-        with effect("lvm"):
+        def act():
             for name in set(volumes) - {self.pool}:
                 self._find(name).active = True
 
+        await _command("activation", volumes[0], 0.1, act)
+
     async def deactivate(self, *volumes):
-        await pause(0.1)
-        with effect("lvm"):
+        def act():
             for volume in map(self._find, volumes):
                 _require_closed(volume)
                 volume.flush()
                 volume.active = False
 
+        await _command("deactivation", volumes[0], 0.1, act)
+
     async def retag(self, volume, tags):
-        await pause(0.1)
-        with effect("lvm"):
+        def act():
             found = self._find(volume.name)
             found.tags = (found.tags | (tags - volume.tags)) - (volume.tags - tags)
             found.writable = False
             found.flush()
+
+        await _command("tagging", volume.name, 0.1, act)
 
     def size(self, volume):
         return at(self.device(volume)).size
@@ -129,16 +165,15 @@ class Group(lvm.Group):
     async def extend(self, volume, size):
         if self.size(volume) < size:
             async with self.turn(lvm.Urgency.START):
-                await pause(0.1)
-                with effect("lvm"):
-                    self._find(volume).size = size
+                await _command("extension", volume, 0.1, lambda: setattr(self._find(volume), "size", size))
 
     async def remove(self, volume):
-        await pause(0.15)
-        if volume in self._volumes:
-            _require_closed(self._volumes[volume])
-            with effect("lvm"):
+        def act():
+            if volume in self._volumes:
+                _require_closed(self._volumes[volume])
                 del self._volumes[volume]
+
+        await _command("removal", volume, 0.15, act)
 
 
 class Metadata:

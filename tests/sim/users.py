@@ -10,11 +10,15 @@ from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.reports import CheckpointReport
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.user_calls import Fetch, Pin, Remove, Verify
+from checkpoint_pool.trees.blocks import digest
 from checkpoint_pool.trees.request import encode_request
 from sim import calls, slurm
 from sim.clock import dice
 from sim.hosts import Process, hosts, log
-from sim.workload import facts, names
+from sim.workload import facts, is_nameable, named, names
+
+findings = []
+"""What users saw that breaks a promise."""
 
 
 async def _try(call):
@@ -31,7 +35,7 @@ async def pin(save):
         save.pinned = report.state == "good"
 
 
-def _give_up(states):
+def give_up(states):
     for number in states:
         facts.states[number].forfeited = facts.states[number].removed = True
     for save in facts.saves:
@@ -45,14 +49,14 @@ async def remove_all(save):
         return
     # The call may arrive late, and must not meet another job's checkpoints.
     names[:] = [f"{name}x" if name == save.line else name for name in names]
-    _give_up([number for number, state in facts.states.items() if state.line == save.line])
+    give_up([number for number, state in facts.states.items() if state.line == save.line])
     await _try(Remove(Ref(save.line), now=dice.random() < 0.7))
 
 
 async def remove(save):
     if any(each.pinned for each in facts.saves if (each.line, each.number) == (save.line, save.number)):
         return
-    _give_up([save.state])
+    give_up([save.state])
     await _try(Remove(Ref(save.line, save.number), now=dice.random() < 0.5))
 
 
@@ -60,32 +64,55 @@ async def verify(save):
     await _try(Verify(Ref(save.line, save.number)))
 
 
-async def _get(ref):
+async def fetch(ref, midway=lambda: asyncio.sleep(0)):
+    """The report and the files, checked as `sckpt get` checks them. `midway` runs before any file is asked for."""
     with calls.connected(hosts["login"]) as channel:
         await channel.write(wire.request_line(Fetch(ref)))
-        await channel.receive(CheckpointReport, 60)
+        report = await channel.receive(CheckpointReport, 60)
         await channel.receive(str)
         files = list(Manifest.decode(await channel.receive_blob(1 << 20)).distinct_files())
+        await midway()
         await channel.send_blob(encode_request([0] * len(files)))
         await channel.receive(type(None))
         data, found = b"", {}
         while len(data) < sum(each.size for each in files if each.digests) and (more := await channel.read()):
             data += more
     for each in (each for each in files if each.digests):
-        found[each.path.decode().rpartition("/")[2]], data = data[: each.size].decode(), data[each.size :]
-    return {name: content for name, content in found.items() if name != "scratch"}
+        content, data = data[: each.size], data[each.size :]
+        if digest(content) != each.digests:
+            raise Failure(f"{each.path} does not match its checksum")
+        found[each.path.decode().rpartition("/")[2]] = content.decode()
+    return report, {name: content for name, content in found.items() if name != "scratch"}
+
+
+async def get(save):
+    """Slowly, so that retention and `rm` can meet it."""
+    try:
+        report, found = await fetch(Ref(save.line, save.number), lambda: asyncio.sleep(dice.random() * 20))
+    except Failure as failure:
+        return log.info("get of %s@%s failed: %s", save.line, save.number, failure)
+    if report.state == "good" and checker.state_of(facts, found) is None:
+        findings.append(f"torn: get of {save.line}@{save.number} gave {found}")
 
 
 async def get_everything():
     """Every checkpoint that holds a save, also one that came back from a lost store."""
     saved = {each.state for each in facts.saves if not each.forfeited}
     for series, checkpoint, state in list(checker.checkpoints(facts)):
-        if state in saved:
+        if state in saved and is_nameable(series.title):
             try:
-                found = await _get(Ref(series.title, checkpoint.number))
+                _, found = await fetch(Ref(series.title, checkpoint.number))
             except Failure as failure:
                 found = str(failure)
             facts.fetched[series.key, checkpoint.number] = found
+
+
+def run(command):
+    """On one of the last saves."""
+    if saves := [each for each in facts.saves if is_nameable(each.line)][-4:]:
+        save = dice.choice(saves)
+        named.add(save.line)
+        Process(hosts["login"], "user", slurm.UID).run(command(save))
 
 
 def act():
@@ -94,6 +121,5 @@ def act():
         job = dice.choice(list(slurm.queue.values()))
         if job.state == "RUNNING" and hosts["head"].up:
             job.requeue() if choice < 0.12 else job.end("CANCELLED")
-    elif facts.saves:
-        command = dice.choice([pin, pin, remove, remove_all, verify])
-        Process(hosts["login"], "user", slurm.UID).run(command(dice.choice(facts.saves[-4:])))
+    else:
+        run(dice.choice([pin, pin, remove, remove_all, verify, get]))

@@ -1,7 +1,8 @@
-"""Stand-ins for the threads that read fanotify. They know the truth, and never find a state ripe."""
+"""Stand-ins for the threads that read fanotify. They know the truth, and a state is ripe when a history says so."""
 
 from checkpoint_pool.model.crew import Sight
 from checkpoint_pool.model.series import Verdict
+from sim.clock import loop
 
 
 class Watcher:
@@ -14,10 +15,12 @@ class Watcher:
         self._saved = -1
 
     def is_ripe(self, asked):
-        return False
+        return self._root.has_settled and self._root.changes != self._saved
 
     def look(self, asked_at):
-        return Sight(changes=self._root.changes, dirty=self._root.changes != self._saved)
+        if self.is_ripe(False):
+            self.writes.last = loop.now
+        return Sight(changes=self._root.changes, dirty=self._root.changes != self._saved, ripe=self.is_ripe(False))
 
     def taken(self):
         before, self._saved = self._saved, self._root.changes

@@ -18,7 +18,7 @@ from checkpoint_pool.model import places
 from checkpoint_pool.rules.applications import Knowledge
 from checkpoint_pool.rules.globs import Globs
 from sim import clock, files, filesystem, mounts, network, nfs, nvme, nvmet, slurm, thin, watchers
-from sim.hosts import here
+from sim.hosts import here, wall_clock
 
 
 def _put(module, **stand_ins):
@@ -67,7 +67,8 @@ async def _connect():
 
 def _warm_up():
     """What each history would otherwise work out anew."""
-    _put("rules.applications", Globs=lambda globs, made=functools.cache(Globs): made(tuple(globs)))
+    compiled = functools.cache(Globs)
+    _put("rules.applications", Globs=lambda globs: compiled(tuple(globs)))
     Knowledge({}, ())
     kinds = msgspec.Struct.__subclasses__()
     for kind in kinds:
@@ -77,7 +78,7 @@ def _warm_up():
 
 
 def install():
-    time.time = lambda: clock.EPOCH + clock.loop.now
+    time.time = wall_clock
     time.monotonic = lambda: clock.loop.now
     secrets.token_bytes = clock.dice.randbytes
     uuid.uuid4 = lambda: uuid.UUID(int=clock.dice.getrandbits(128), version=4)

@@ -20,25 +20,41 @@ names = ["alpha", "beta"]
 _labels = itertools.count(101)
 _jobs = {}
 """The first job of each line."""
+named = set()
+"""The lines that a command or an option has named."""
+reused = set()
+"""The ids that two jobs have had. Nobody names those, since it is open which job is meant."""
 
 
-def submit(pools, most_nodes):
-    label, width = str(next(_labels)), dice.choice([1, 1, 2, most_nodes])
+def is_nameable(line):
+    return line.rstrip("'") not in reused
+
+
+def submit(pools, most_nodes, label=None):
+    """A `label` is that of a job which Slurm has forgotten."""
+    own = f"{label}'" if label else str(next(_labels))
+    label, width = label or own, dice.choice([1, 1, 2, most_nodes])
     options = {"pool": dice.choice(pools), "keep": str(dice.randint(1, 3))}
     options["layout"] = dice.choice(["shared", "per-node"])
-    line, source = dice.choice([label, label, *names]), None
+    line, source = dice.choice([own, own, *names]), None
     sources = [each for each in facts.saves if each.pinned and each.copied and not each.forfeited]
-    if line == label and sources and dice.random() < 0.7:
+    if line == own and sources and dice.random() < 0.7:
         source = dice.choice(sources)
     if model := _jobs.get(source.line if source else line):
         width, options = model.width, {name: model.options[name] for name in ("pool", "keep", "layout")}
     if source:
         options["from"] = f"{source.line}@{source.number}"
-    if line != label:
+    if line != own:
         options["name"] = line
+    job = enqueue(label, width, options, Script(line, source and source.state, int(options["keep"])))
+    _jobs.setdefault(line, job)
+    return job
+
+
+def enqueue(label, width, options, script):
     log.info("job %s is submitted for %d nodes with %s", label, width, options)
-    slurm.queue[label] = slurm.Job(label, width, options, Script(line, source and source.state, int(options["keep"])))
-    _jobs.setdefault(line, slurm.queue[label])
+    slurm.queue[label] = slurm.Job(label, width, options, script)
+    return slurm.queue[label]
 
 
 class Script:
@@ -69,12 +85,15 @@ class Script:
         run, state = len(facts.starts), state_of(facts, found)
         facts.starts.append(seen.Start(self.line, loop.now, found, volumes, self._source))
         log.info("%s resumes from state %s", self.line, state)
+        return await self._go_on(nodes, directory, mounts, state, run)
+
+    async def _go_on(self, nodes, directory, mounts, state, run):
         while self._left > 0:
             await asyncio.sleep(dice.random() * self._pace)
             state = await self._write(mounts, state)
             self._left -= 1
             if self._left or dice.random() < 0.5:
-                await self._save(dice.choice(nodes), directory, state, run)
+                await self._save(dice.choice(nodes), directory, state, run, dice.random() < 0.4)
         return 0
 
     async def _write(self, mounts, parent):
@@ -89,8 +108,7 @@ class Script:
             mount.open_files.discard(name)
         return state
 
-    async def _save(self, node, directory, state, run):
-        wait = dice.random() < 0.4
+    async def _save(self, node, directory, state, run, wait):
         with suppress(Failure):
             ref = await calls.ask(node, Save(str(directory), wait=wait))
             log.info("state %d is saved as %s%s", state, ref, ", and copied" * wait)
@@ -98,3 +116,4 @@ class Script:
             save = seen.Save(self.line, directory.name, number, state, loop.now, run, self._keep, wait)
             save.forfeited = facts.states[state].forfeited
             facts.saves.append(save)
+            return save
