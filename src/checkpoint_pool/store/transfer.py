@@ -139,7 +139,8 @@ class Transfer:
         base = next((each for each in call.bases if each in volumes.present), None)
         arrival = Pending(pool=call.pool, volume=call.volume, home=call.order.home, series=call.order.series, base=base)
         self._holdings.expect(arrival)
-        if call.volume in volumes.present:
+        # A command that failed may have made it all the same.
+        if known or call.volume in volumes.present:
             async with volumes.group.turn(Urgency.BACKGROUND):
                 await volumes.destroy(call.volume)
             self._inspection.forget(call.volume)
