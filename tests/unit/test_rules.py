@@ -237,13 +237,14 @@ def test_only_slurms_own_delay_is_cleared(eligible, is_delay):
         ({"uid": 1002}, False),
         ({"submitted": 5000}, False),
         ({"submitted": 5000, "restarts": 1}, True),
+        ({"submitted": 9000}, True),
         ({"submitted": 5000, "admin_comment": "checkpoint-pool=k1"}, True),
         ({"admin_comment": "checkpoint-pool=k2"}, True),
         ({"submitted": 5000, "restarts": 1, "admin_comment": "checkpoint-pool=k2"}, False),
     ],
 )
 def test_a_reused_job_id_owns_nothing(fields, owns):
-    assert jobs.owns(replace(JOB, **fields), SERIES) == owns
+    assert jobs.owns(replace(JOB, **fields), SERIES, now=6000) == owns
 
 
 def test_a_job_that_failed_before_its_script_began_is_requeued():

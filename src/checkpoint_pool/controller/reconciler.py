@@ -63,7 +63,7 @@ class Reconciler:
         in_hand = set(self._starts.starting)
         for store, series in known:
             job = queue.get(series.claim.label)
-            job = job if job and jobs.owns(job, series) else None
+            job = job if job and jobs.owns(job, series, time.time()) and not self._starts.is_replaced(series) else None
             if series.claim.label in self._starts.starting:
                 continue
             if job and (series.state == "active" or job.pending):

@@ -189,6 +189,11 @@ class Starts:
             Admit(hook.claim, options, series.key if series else None, hook.nodes)
         )
 
+    def is_replaced(self, series: Series) -> bool:
+        """Whether another job has come with the id of the series' job, and waits, perhaps for its name."""
+        waiting = self.waiting.get(series.claim.label)
+        return waiting is not None and waiting.hook.claim.identity != series.claim.identity
+
     def cause_for(self, job: int) -> str | None:
         """Why an interactive job, which cannot wait in the queue, got no run."""
         return self._causes.get(job)

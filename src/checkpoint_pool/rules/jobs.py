@@ -69,15 +69,16 @@ def has_requeue_delay(job: Job, delay: int) -> bool:
     return job.eligible is not None and abs(job.eligible - job.submitted - delay) <= _CLOCK_SLACK
 
 
-def owns(job: Job, series: Series) -> bool:
+def owns(job: Job, series: Series, now: float) -> bool:
     """Job ids are reused, but a job that took over the id was submitted after the series' run began."""
     if (job.label, job.uid) != (series.claim.label, series.claim.uid):
         return False
     began = series.run.launched if series.run else series.created
     if stamp_of(job) == series.key or job.submitted <= began + _CLOCK_SLACK:
         return True
-    # A requeue resets the time of submission, and may come before the stamp does.
-    return stamp_of(job) is None and job.restarts > (series.run.restarts if series.run else 0)
+    # Before the stamp comes, a requeue may reset the time of submission, or the clock may step back behind it.
+    requeued = job.restarts > (series.run.restarts if series.run else 0)
+    return stamp_of(job) is None and (requeued or job.submitted > now + _CLOCK_SLACK)
 
 
 def fate(job: Job | None) -> Fate:
