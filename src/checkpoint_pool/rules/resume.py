@@ -42,7 +42,7 @@ def is_verified(checkpoint: Checkpoint, since: float, now: float) -> bool:
     """Whether the last reading of all checksums still counts. `since` is when the last run ended."""
     if checkpoint.verified is None or checkpoint.verified < since:
         return False
-    return now - checkpoint.verified < (DAY if checkpoint.verify_seconds > QUICK else JUST_NOW)
+    return 0 <= now - checkpoint.verified < (DAY if checkpoint.verify_seconds > QUICK else JUST_NOW)
 
 
 def greeting(series: Series, checkpoints: Sequence[Checkpoint]) -> list[str]:

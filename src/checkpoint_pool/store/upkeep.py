@@ -33,7 +33,7 @@ class Upkeep:
                     if (
                         each.state == "good"
                         and not each.deleted
-                        and time.time() - (each.verified or each.time) > volumes.pool.scrub
+                        and abs(time.time() - (each.verified or each.time)) > volumes.pool.scrub
                     ):
                         with suppress(Failure):  # It is tried again in the next round.
                             await self._checks.verify(each)
