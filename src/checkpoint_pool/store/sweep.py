@@ -20,6 +20,7 @@ from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.endings import Endings
 from checkpoint_pool.store.holdings import Pending
 from checkpoint_pool.store.inspection import Inspection
+from checkpoint_pool.store.leaps import Leaps
 from checkpoint_pool.store.state import State
 from checkpoint_pool.store.volumes import Volumes
 
@@ -38,6 +39,7 @@ class Sweep:
         self._asking: tasks.Shared[None] = tasks.Shared()
         self._complaints: dict[str, str] = {}
         self._next_round = self._next_look = 0.0
+        self._leaps = Leaps(self._holdings)
         self._next_review = 0.0
 
     @contextmanager
@@ -54,6 +56,7 @@ class Sweep:
     async def records(self) -> float:
         """The part that never waits for LVM's other work."""
         now = time.time()
+        steady = self._leaps.steady_for(now)
         if time.monotonic() >= self._next_review:
             self._next_review = time.monotonic() + HOUR
             self._catalogue.review_deleted()
@@ -65,10 +68,10 @@ class Sweep:
             # A job that is just taking the series over holds its lock.
             if series.key not in self._state.locks:
                 with self._going_on(series.key), self._catalogue.together():
-                    self._age(series, now)
+                    self._age(series, now, steady)
         for series in self._catalogue.untidy():
             with self._going_on(series.key), self._catalogue.together():
-                self._retain(series, now)
+                self._retain(series, now, steady)
         orders: dict[tuple[str, str], list[Pending]] = {}
         for each in self._holdings.pending().values():
             if each.pool in self._state.pools and not self._state.pool(each.pool).is_leased(each.volume):
@@ -176,14 +179,15 @@ class Sweep:
             if series.run and series.run.state == "fenced":
                 self._endings.start_closing(series)
 
-    def _age(self, series: Series, now: float) -> None:
+    def _age(self, series: Series, now: float, steady: float) -> None:
         assert series.expires
         title, grace = series.title, self._state.volumes(series).pool.undelete
         present = [each for each in self._catalogue.checkpoints(series.key) if not each.deleted]
         doomed = [each for each in present if not each.pinned]
         worth_telling = any(each.number != SEED for each in doomed)
         if series.state == "deleted":
-            self._catalogue.forget(series)
+            if steady >= grace:
+                self._catalogue.forget(series)
         elif not series.expiry_announced:
             self._catalogue.change(series.key, expiry_announced=True)
             if worth_telling:
@@ -205,10 +209,10 @@ class Sweep:
                 text = f"{title} has expired. For {show_time(grace)}, `sckpt undelete {title}` brings it back"
                 self._catalogue.note(series, "expired", text, "owner")
 
-    def _retain(self, series: Series, now: float) -> None:
+    def _retain(self, series: Series, now: float, steady: float) -> None:
         checkpoints = self._catalogue.checkpoints(series.key)
         grace = self._state.volumes(series).pool.undelete
-        purged = [each for each in checkpoints if each.deleted and now - each.deleted >= grace]
+        purged = [each for each in checkpoints if each.deleted and min(now - each.deleted, steady) >= grace]
         surplus = retention.surplus(series, checkpoints, self._state.volumes(series).pool.copies) + purged
         doomed = [each for each in surplus if not any(map(self._state.volumes(series).is_leased, each.volumes))]
         for each in doomed:
