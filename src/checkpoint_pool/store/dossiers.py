@@ -12,9 +12,8 @@ from checkpoint_pool.rpc.holder_calls import Return, Sync
 from checkpoint_pool.rules import stores, succession
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.state import State
-from checkpoint_pool.store.successions import Successions
+from checkpoint_pool.store.successions import AT_ONCE, Successions
 
-AT_ONCE = 40
 PERIOD = 3
 COURTESY = 3
 """How long a save or a start waits for a deputy that holds none of its volumes."""
@@ -32,8 +31,12 @@ class Dossiers:
         return store in self._state.cluster.stores and store not in self._state.sightings.problems
 
     async def step(self) -> float:
-        for store in filter(self._is_heard, self._followers.behind()):
-            self._sending.start(store, partial(self._send_all, store))
+        for store in self._followers.behind():
+            if self._is_heard(store):
+                self._sending.start(store, partial(self._send_all, store))
+            else:
+                # It may still reach this store, and must not take that for having its records.
+                self._state.trust.revoke(store)
         for key in {each.series for each in self._catalogue.strays()}:
             if self._is_heard(self._catalogue.series(key).home):
                 self._sending.start(key, partial(self._return_strays, key))
@@ -96,6 +99,7 @@ class Dossiers:
             try:
                 await self._send(store, owed)
             except Failure:
+                self._state.trust.revoke(store)
                 await asyncio.sleep(PERIOD)
                 raise
 

@@ -13,7 +13,6 @@ from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.holder_calls import Stretch
 from checkpoint_pool.rpc.store_calls import Checked, Frozen, Grow, Snapshot
 from checkpoint_pool.rules import admission, stores
-from checkpoint_pool.rules.retention import AUTOMATIC
 from checkpoint_pool.store.catalogue import Gone
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.dossiers import Dossiers
@@ -23,6 +22,8 @@ from checkpoint_pool.store.state import State, volume_names
 FREEZE_WAIT = 30
 """How long a store's other saves wait for one node to freeze."""
 MOST_UNCHECKED = 16
+UNASKED = ("settled", "marker")
+"""Nobody is told of these snapshots, so no promise would be kept by waiting for a witness."""
 
 
 class Snapshots:
@@ -70,7 +71,7 @@ class Snapshots:
             # The deputy learns the number now, so that it neither uses it again nor hides the loss.
             await self._dossiers.spread(series.key, {store for store, _ in origins})
         self._checks.start(series, checkpoint)
-        if call.reason not in AUTOMATIC:
+        if call.reason not in UNASKED:
             await self._dossiers.require_witness(series.key)
         return checkpoint
 

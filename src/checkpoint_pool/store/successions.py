@@ -5,12 +5,16 @@ import time
 
 from msgspec.structs import replace
 
+from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.series import Checkpoint, Dossier, Series
+from checkpoint_pool.rpc.client import outcomes
 from checkpoint_pool.rpc.holder_calls import Return, Sync, Synced
 from checkpoint_pool.rpc.store_calls import Succeed
 from checkpoint_pool.rules import stores, succession, trust
 from checkpoint_pool.store.state import State
 
+AT_ONCE = 40
+"""How many series' records go in one call."""
 MOST_FAREWELLS = 1000
 
 log = logging.getLogger(__name__)
@@ -112,24 +116,49 @@ class Successions:
         }
         for store in call.lost.keys() & sightings.problems.keys():
             sightings.give_up(store, call.pool)
-        for key in self._catalogue.followed(
-            call.pool, [each for each in pool.stores if each not in call.lost or each == me]
-        ):
-            dossier = self._catalogue.dossier(key)
-            assert dossier
-            series = dossier.series
-            # With neither of them left in the pool, nobody else would ever look after what is still here.
-            orphaned = not {series.home, series.deputy} & set(pool.stores)
-            if series.deputy == me or (
-                orphaned and me == min(stores.involved(series, dossier.checkpoints) & set(pool.stores), default="")
-            ):
+        serving = [each for each in pool.stores if each not in call.lost or each == me]
+        keys, problem = self._catalogue.followed(call.pool, serving), None
+        for start in range(0, len(keys), AT_ONCE):
+            found = filter(None, map(self._catalogue.dossier, keys[start : start + AT_ONCE]))
+            due = [each for each in found if each.series.home not in serving and self._is_successor(each)]
+            silent = await self._compare_notes(due, set(pool.stores) - {me})
+            for dossier in due:
+                series, own = dossier.series, self._catalogue.dossier(dossier.series.key)
+                is_current = series.home in current or series.home not in pool.stores
+                domain = self._state.config.domain
+                # The home may have given up on this store, and made one of these its deputy.
+                rivals = [
+                    each
+                    for each in silent - {series.home}
+                    if not (is_current and each in call.lost) and domain(each) != domain(series.home)
+                ]
+                if rivals or own is None or own.version != dossier.version:
+                    problem = f"{min(rivals, default='another store')} may have newer records of {series.title}"
+                    continue
                 with self._catalogue.together():
-                    self._take_charge(
-                        dossier,
-                        f"{series.home} is lost",
-                        "" if series.home in current or series.home not in pool.stores else series.home,
-                    )
+                    self._take_charge(own, f"{series.home} is lost", "" if is_current else series.home)
         self._state.wake()
+        if problem:
+            raise Unavailable(f"{me} does not take over yet: {problem}")
+
+    def _is_successor(self, dossier: Dossier) -> bool:
+        series, me = dossier.series, self._state.name
+        members = set(self._state.volumes(series).pool.stores)
+        if {series.home, series.deputy} & members:
+            return series.deputy == me
+        # With neither of them left in the pool, nobody else would ever look after what is still here.
+        return me == min(stores.involved(series, dossier.checkpoints) & members, default="")
+
+    async def _compare_notes(self, dossiers: list[Dossier], others: set[str]) -> set[str]:
+        """Adopts the newer records that third stores have. Gives those that could not be asked."""
+        asked = {store: [each for each in dossiers if each.series.home != store] for store in others}
+        heard = [store for store in others if asked[store] and store not in self._state.sightings.problems]
+        found = await outcomes({store: self._state.store(store).ask(Sync(asked[store], {})) for store in heard})
+        answers = {store: reply for store, reply in found.items() if not isinstance(reply, Failure)}
+        with self._catalogue.together():
+            for dossier in (each for reply in answers.values() for each in reply.newer):
+                self.consider(dossier)
+        return others - answers.keys()
 
     def hand_over(self, series: Series, store: str) -> None:
         with self._catalogue.together():
