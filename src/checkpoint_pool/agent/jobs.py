@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from checkpoint_pool.rpc.controller_calls import Bounce
 from checkpoint_pool.rpc.store_calls import Checked, Collect, Grant, Judge
 
 STALE = 600
+SLURM_PATIENCE = 5
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +36,11 @@ class Jobs:
         self._host, self._cluster, self._fabric = host, host.cluster, host.fabric
         self.attachments: list[Attachment] = []
         self._locks = tasks.Locks()
+        self._visitors: deque[int] = deque(maxlen=1000)
+        """The job of each of the last runs."""
 
     def _add(self, record: Record) -> Attachment:
+        self._visitors.append(record.series.claim.job)
         self.attachments.append(Attachment(record, self._host))
         return self.attachments[-1]
 
@@ -169,9 +174,22 @@ class Jobs:
     async def epilog(self, call: Epilog, channel: Channel) -> None:
         _require_root(channel)
         async with self._locks(call.job):
+            if await self._is_overtaken(call.job):
+                return log.info("job %s: an earlier run's Epilog is ignored", call.job)
             for volume in [each for each in self.attachments if each.record.series.claim.job == call.job]:
                 await self._finish(volume)
             JobFiles(call.job).clear()
+
+    async def _is_overtaken(self, job: int) -> bool:
+        """An Epilog names no run. Slurm is asked only where there has been more than one, and a doubt ends the run."""
+        runs = [each.record.run for each in self.attachments if each.record.series.claim.job == job and each.in_use]
+        if runs and self._visitors.count(job) > 1:
+            with suppress(Failure, TimeoutError):
+                async with asyncio.timeout(SLURM_PATIENCE):
+                    label = await self._host.slurm.running_on(job, self._host.name)
+                    found = await self._host.slurm.job(label) if label else None
+                return found is not None and found.restarts == runs[-1].restarts
+        return False
 
     async def _finish(self, volume: Attachment) -> None:
         """The node goes back into service without waiting for a store that is out of reach."""
