@@ -13,18 +13,23 @@ from sim import wiring
 _wall = time.monotonic
 
 
-def _tell(kinds, verbose, seed):
-    from sim import history, observer
+def _tell(kinds, verbose, which):
+    """`which` is a seed, or the name of a known failure."""
+    from sim import history, known, observer
 
+    story = known.STORIES.get(which)
+    title, write = which if story else f"seed {which}", print if verbose else None
     try:
-        found = history.run(seed, kinds, print if verbose else lambda line: None)
+        found = history.run(0, story(), write) if story else history.run(which, history.random(kinds), write)
     except BaseException:
-        print(f"seed {seed}: the simulation failed: {traceback.format_exc()}")
+        print(f"{title}: {traceback.format_exc(-3)}")
         return True
     if verbose and found:
         observer.describe()
     for line in found if verbose else found[:1]:
-        print(f"seed {seed}: {line[:400]}")
+        print(f"{title}: {line[:400]}")
+    if story and not found:
+        print(f"{title}: holds")
     return bool(found)
 
 
@@ -69,10 +74,11 @@ def main():
     if os.environ.get("PYTHONHASHSEED") != "0":
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     wiring.install()
-    from sim import faults, history, sabotage  # noqa: F401 - imported once for all histories
+    from sim import faults, known, sabotage
 
     parser = argparse.ArgumentParser(prog="sim", description=__doc__)
     parser.add_argument("--seed", type=int, nargs="+", help="replay these, with the logs if it is one")
+    parser.add_argument("--known", nargs="*", choices=list(known.STORIES), metavar="NAME", help="directed ones, or all")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=1, help="so many at once")
@@ -84,9 +90,9 @@ def main():
     if options.sabotage:
         sabotage.KINDS[options.sabotage]()
     gc.disable()
-    seeds = options.seed or range(options.first, options.first + options.count)
-    tell = partial(_tell, options.faults, len(options.seed or ()) == 1)
-    return any(_campaign(seeds, tell, options).values())
+    chosen = list(known.STORIES) if options.known == [] else options.known or options.seed or []
+    tell = partial(_tell, options.faults, len(chosen) == 1)
+    return any(_campaign(chosen or range(options.first, options.first + options.count), tell, options).values())
 
 
 sys.exit(main())

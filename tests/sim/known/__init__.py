@@ -1,0 +1,12 @@
+"""Known kinds of failure, each as a directed history. It asserts its own outcome, and then the checker runs."""
+
+import inspect
+
+from sim.known import clocks, deputies, jobs, lvm, removals
+
+STORIES = {
+    name: story
+    for module in (lvm, jobs, removals, clocks, deputies)
+    for name, story in vars(module).items()
+    if inspect.iscoroutinefunction(story) and story.__module__ == module.__name__ and not name.startswith("_")
+}

@@ -1,0 +1,87 @@
+"""Deputies that take over without knowing what they have missed."""
+
+import asyncio
+
+from checkpoint_pool.model.ref import Ref
+from checkpoint_pool.rpc.user_calls import SaveJob
+from sim import network
+from sim.faults import LOST_AFTER
+from sim.hosts import hosts
+from sim.journal import hears
+from sim.stage import Puppet, ask, boot, cut, until
+
+
+async def _lose_the_home_of_a_replaced_deputy(successor_is_away):
+    await boot(stores=3)
+    job = await Puppet("1").runs()
+    await job.save(wait=True)
+    home, replaced = job.series.home, job.series.deputy
+    cut(home, replaced)
+    await until(lambda: job.series.deputy != replaced)
+    save, successor = await job.save(wait=True), job.series.deputy
+    hosts[home].power_off()
+    await asyncio.sleep(LOST_AFTER - 8)
+    hosts[successor].crash(successor_is_away)
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    network.cuts.clear()
+    hosts[home].power_on()
+    await job.finish()
+
+
+async def a_replaced_deputy_waits_for_a_successor_that_is_restarting():
+    await _lose_the_home_of_a_replaced_deputy(28)
+
+
+async def a_replaced_deputy_waits_for_a_successor_that_is_lost_too():
+    await _lose_the_home_of_a_replaced_deputy(3 * LOST_AFTER)
+
+
+async def a_deputy_that_is_up_to_date_does_not_wait_for_a_third_store_that_is_lost():
+    await boot(stores=3)
+    job = await Puppet("1").runs()
+    save, home = await job.save(wait=True), job.series.home
+    [third] = {"store1", "store2", "store3"} - {home, job.series.deputy}
+    await asyncio.sleep(5)
+    for store in (home, third):
+        hosts[store].power_off()
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    for store in (home, third):
+        hosts[store].power_on()
+    await job.finish()
+
+
+async def _resumes_only_when_it_is_back(job, home, state):
+    home.power_off()
+    await asyncio.sleep(3 * LOST_AFTER)
+    assert job.found == [None]
+    network.walls.clear()
+    network.cuts.clear()
+    home.power_on()
+    await job.runs(2)
+    assert job.found == [None, state]
+    await job.finish()
+
+
+async def a_deputy_that_missed_an_automatic_snapshot_starts_no_job_empty():
+    await boot()
+    job = await Puppet("1").runs()
+    home = hosts[job.series.home]
+    network.walls.append((home, hosts[job.series.deputy]))
+    state, job.mount.has_settled = await job.write(), True
+    await until(lambda: job.numbers)
+    await asyncio.sleep(20)
+    await _resumes_only_when_it_is_back(job, home, state)
+
+
+async def a_first_checkpoint_on_a_signal_is_not_acknowledged_behind_the_deputys_back():
+    await boot()
+    job = await Puppet("1", signal="USR1").runs()
+    home = hosts[job.series.home]
+    cut(home.name, job.series.deputy)
+    saving = ask(SaveJob(Ref("1")))
+    assert await hears("is sent SIGUSR1", 20)
+    state, job.mount.has_settled = await job.write(), True
+    assert await saving == "1@1"
+    await _resumes_only_when_it_is_back(job, home, state)

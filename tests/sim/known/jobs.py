@@ -1,0 +1,127 @@
+"""Hooks that are late, jobs that are cancelled, and a slurmctld that is slow, silent or forgetful."""
+
+import asyncio
+
+from sim import slurm, thin, workload
+from sim.hosts import hosts
+from sim.journal import hears
+from sim.stage import Puppet, boot, until, upset_lvm
+
+
+async def _overtake_the_epilog(next_node):
+    await boot()
+    job = await Puppet("1", nodes=("node1",)).runs()
+    save = await job.save()
+    job.job.overtakes, job.job.favourites = 30, (next_node,)
+    job.job.requeue()
+    await job.runs(2)
+    assert await hears("the Epilog of job 1 runs on node1", 30)
+    await asyncio.sleep(10)
+    assert await job.save()
+    await job.finish()
+    assert job.found == [None, save.state]
+
+
+async def a_late_epilog_leaves_the_next_run_on_another_node_alone():
+    await _overtake_the_epilog("node2")
+
+
+async def a_late_epilog_leaves_the_next_run_on_its_own_node_alone():
+    await _overtake_the_epilog("node1")
+
+
+async def a_jobs_end_leaves_the_job_alone_that_follows_it_in_its_directory():
+    await boot()
+    first = await Puppet("1", nodes=("node1",), name="alpha").runs()
+    save = await first.save()
+    first.job.overtakes, second = 25, Puppet("2", nodes=("node1",), name="alpha")
+    await first.finish()
+    await second.runs()
+    assert await hears("the Epilog of job 1 runs on node1", 25)
+    await asyncio.sleep(5)
+    assert await second.save()
+    await second.finish()
+    assert (second.key, second.found) == (first.key, [save.state])
+
+
+async def a_job_that_is_cancelled_during_its_prolog_leaves_nothing():
+    await boot()
+    job, node = Puppet("1", nodes=("node1",)), hosts["node1"]
+    await until(lambda: node.controllers, step=0.005)
+    job.job.end("CANCELLED")
+    await asyncio.sleep(20)
+    assert (job.job.state, job.found, node.mounts, node.controllers) == ("CANCELLED", [], {}, {})
+
+
+async def a_job_that_is_cancelled_while_its_volume_is_made_leaves_nothing():
+    await boot()
+    thin.weather.hangs, met = [15], upset_lvm("hangs", "cloning", "run")
+    job = Puppet("1")
+    await until(lambda: met)
+    job.job.end("CANCELLED")
+    assert await hears("job 1 ended (CANCELLED)", 60)
+    assert (job.job.state, job.found) == ("CANCELLED", [])
+
+
+async def a_job_that_is_cancelled_after_a_requeue_ends_with_its_checkpoint():
+    await boot()
+    job = await Puppet("1").runs()
+    await job.save()
+    job.job.requeue()
+    await until(lambda: job.job.state == "PENDING")
+    job.job.end("CANCELLED")
+    await until(lambda: job.series.state == "ended")
+    assert (job.series.outcome, job.numbers, job.found) == ("CANCELLED", [1], [None])
+
+
+async def _reuse_the_id(**options):
+    await boot()
+    old = await Puppet("1", **options).runs()
+    save = await old.save()
+    await asyncio.sleep(10)
+    # The new job is turned back once, before the controller has seen that the old one is gone.
+    hosts["head"].crash(8)
+    slurm.forget_everything()
+    workload.reused.add("1")
+    new = await Puppet("1", options.get("name", "1'"), **options).runs()
+    return old, save, new
+
+
+async def a_job_with_a_reused_id_gets_nothing_of_the_earlier_one():
+    old, _, new = await _reuse_the_id()
+    await until(lambda: old.series.state == "ended", 30)
+    await new.finish()
+    assert (new.found, old.numbers) == ([None], [1])
+    assert new.key != old.key
+
+
+async def a_job_with_a_reused_id_does_not_wait_for_itself_to_give_up_a_name():
+    _, save, new = await _reuse_the_id(name="alpha")
+    await new.finish()
+    assert new.found == [save.state]
+
+
+async def a_failed_query_does_not_end_a_job():
+    await boot()
+    job = await Puppet("1").runs()
+    slurm.weather.trouble = 1
+    await asyncio.sleep(60)
+    assert await job.save()
+    slurm.weather.trouble = 0
+    await job.finish()
+    assert job.found == [None]
+
+
+async def a_job_that_starts_during_a_slow_query_is_not_taken_for_gone():
+    await boot()
+    jobs = [await Puppet("1").runs()]
+    slurm.weather.slowness = 12
+    for label in "234":
+        jobs.append(await Puppet(label).runs())
+        await asyncio.sleep(7)
+    await asyncio.sleep(30)
+    slurm.weather.slowness = 0
+    for job in jobs:
+        assert await job.save()
+        await job.finish()
+        assert job.found == [None]

@@ -1,0 +1,76 @@
+"""Retention and `rm` meet a checkpoint that is in use."""
+
+import asyncio
+
+from checkpoint_pool.rpc.user_calls import Remove
+from sim import thin, users
+from sim.stage import Puppet, as_user, ask, boot, files, ref, until, upset_lvm, volumes
+
+
+async def _remove(save):
+    users.give_up([save.state])
+    await ask(Remove(ref(save), now=True))
+
+
+async def _fetch_during(remove, **options):
+    await boot()
+    job = await Puppet("1", **options).runs()
+    save = await job.save(wait=True)
+
+    async def midway():
+        await remove(job, save)
+        await asyncio.sleep(20)
+
+    assert (await as_user(users.fetch(ref(save), midway)))[1] == files(save)
+    await until(lambda: not any("-c1-" in name for store in ("store1", "store2") for name in volumes(store)), 20)
+    await job.finish()
+
+
+async def retention_waits_for_a_get():
+    await _fetch_during(lambda job, save: job.save(wait=True), keep="1")
+
+
+async def rm_does_not_cut_a_get_short():
+    await _fetch_during(lambda job, save: _remove(save))
+
+
+async def rm_during_a_restore_leaves_the_job_whole():
+    await boot()
+    job = await Puppet("1").runs()
+    older, newer = await job.save(wait=True), await job.save(wait=True)
+    thin.weather.hangs, met = [5], upset_lvm("hangs", "cloning", "run2")
+    job.job.requeue()
+    await until(lambda: met)
+    await _remove(newer)
+    await job.runs(2)
+    assert job.found[1] in (older.state, newer.state)
+    await job.finish()
+    assert job.job.restarts == 1
+
+
+async def rm_during_a_copy_leaves_nothing_on_either_store():
+    await boot()
+    job = await Puppet("1").runs()
+    await job.save(wait=True)
+    thin.weather.hangs, met = [10], upset_lvm("hangs", "cloning", "-c2-")
+    save = await job.save()
+    await until(lambda: met)
+    await _remove(save)
+    await until(lambda: met[0] in volumes(job.series.deputy), step=0.05)
+    await until(lambda: not any(met[0] in volumes(store) for store in ("store1", "store2")), 30)
+    assert await job.save(wait=True)
+    assert job.numbers == [1, 3]
+    await job.finish()
+
+
+async def retention_keeps_the_last_copied_checkpoint_during_the_next_copy():
+    await boot()
+    job = await Puppet("1", keep="1").runs()
+    await job.save(wait=True)
+    thin.weather.hangs = [25]
+    upset_lvm("hangs", "cloning", "-c2-")
+    await job.save()
+    await asyncio.sleep(20)
+    assert job.numbers == [1, 2]
+    await until(lambda: job.numbers == [2], 30)
+    await job.finish()
