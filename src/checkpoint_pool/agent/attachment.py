@@ -60,9 +60,11 @@ class Attachment:
         self._attending: asyncio.Task[None] | None = None
         self._opening: asyncio.Task[None] | None = None
         self._detaching: asyncio.Task[None] | None = None
+        self._mounting = asyncio.Lock()
         self._saving: set[str] = set()
         self._failed_at, self._reached = float("-inf"), time.monotonic()
         self._addresses: set[str] | None = None
+        self.began = time.monotonic()
         self.released = asyncio.Event()
 
     @property
@@ -121,7 +123,10 @@ class Attachment:
     async def attach(self) -> None:
         if self.record.export is None:
             self._join()
-        await self._part.mount()
+        async with self._mounting:
+            await self._part.mount()
+        if not self.in_use:
+            raise Failure(f"run {self.record.series.epoch} ended while its volume was being mounted")
         await self.start(adopted=False)
         await self._report_addresses()
 
@@ -252,7 +257,8 @@ class Attachment:
             self.leader.closed = True
         # Afterwards the directory and the job's files may belong to a later run.
         if not record.released:
-            await self._part.let_go()
+            async with self._mounting:
+                await self._part.let_go()
             record.files.drop("environment")
             record.released = True
             record.write()

@@ -174,22 +174,27 @@ class Jobs:
     async def epilog(self, call: Epilog, channel: Channel) -> None:
         _require_root(channel)
         async with self._locks(call.job):
-            if await self._is_overtaken(call.job):
-                return log.info("job %s: an earlier run's Epilog is ignored", call.job)
+            if await self._may_be_overtaken(call.job):
+                return log.info("job %s: an Epilog is ignored, since it may be an earlier run's", call.job)
             for volume in [each for each in self.attachments if each.record.series.claim.job == call.job]:
                 await self._finish(volume)
             JobFiles(call.job).clear()
 
-    async def _is_overtaken(self, job: int) -> bool:
-        """An Epilog names no run. Slurm is asked only where there has been more than one, and a doubt ends the run."""
-        runs = [each.record.run for each in self.attachments if each.record.series.claim.job == job and each.in_use]
-        if runs and self._visitors.count(job) > 1:
-            with suppress(Failure, TimeoutError):
-                async with asyncio.timeout(SLURM_PATIENCE):
-                    label = await self._host.slurm.running_on(job, self._host.name)
-                    found = await self._host.slurm.job(label) if label else None
-                return found is not None and found.restarts == runs[-1].restarts
-        return False
+    async def _may_be_overtaken(self, job: int) -> bool:
+        """An Epilog names no run. If the right one is ignored, the controller ends the run."""
+        live = [each for each in self.attachments if each.record.series.claim.job == job and each.in_use]
+        if not live or JobFiles(job).exit_status() is not None:
+            return False
+        restarts = live[-1].record.run.restarts
+        # Most Epilogs must not cost slurmctld a question.
+        if self._visitors.count(job) < 2 and not (restarts and time.monotonic() - live[-1].began < STALE):
+            return False
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(SLURM_PATIENCE):
+                label = await self._host.slurm.running_on(job, self._host.name)
+                found = await self._host.slurm.job(label) if label else None
+            return found is not None and found.restarts == restarts
+        return True
 
     async def _finish(self, volume: Attachment) -> None:
         """The node goes back into service without waiting for a store that is out of reach."""

@@ -8,15 +8,17 @@ from sim.journal import hears
 from sim.stage import Puppet, boot, until, upset_lvm
 
 
-async def _overtake_the_epilog(next_node):
+async def _overtake_the_epilog(next_node, meanwhile=lambda: None):
     await boot()
     job = await Puppet("1", nodes=("node1",)).runs()
     save = await job.save()
     job.job.overtakes, job.job.favourites = 30, (next_node,)
     job.job.requeue()
     await job.runs(2)
+    meanwhile()
     assert await hears("the Epilog of job 1 runs on node1", 30)
     await asyncio.sleep(10)
+    slurm.weather.trouble = 0
     assert await job.save()
     await job.finish()
     assert job.found == [None, save.state]
@@ -28,6 +30,14 @@ async def a_late_epilog_leaves_the_next_run_on_another_node_alone():
 
 async def a_late_epilog_leaves_the_next_run_on_its_own_node_alone():
     await _overtake_the_epilog("node1")
+
+
+async def a_late_epilog_is_ignored_by_an_agent_that_has_restarted_and_cannot_ask_slurm():
+    def meanwhile():
+        hosts["node1"].crash()
+        slurm.weather.trouble = 1
+
+    await _overtake_the_epilog("node1", meanwhile)
 
 
 async def a_jobs_end_leaves_the_job_alone_that_follows_it_in_its_directory():
