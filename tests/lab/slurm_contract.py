@@ -1,4 +1,7 @@
-"""What every Slurm adapter must do. It runs on the lab's head, as root: `python3 - ADAPTER`."""
+"""What every Slurm adapter must do. It runs on the lab's head, as root: `python3 - ADAPTER`.
+
+`life_of_a_job` and `no_such_job` also run against the simulation's Slurm.
+"""
 
 import asyncio
 import os
@@ -9,6 +12,7 @@ import time
 from checkpoint_pool.adapters.pyslurm import PySlurm, connect
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.rules.jobs import has_requeue_delay
 
 SKIPPED = 77
 USER1 = 2001
@@ -40,6 +44,59 @@ async def agrees(slurm, method, *arguments):
         return [await getattr(each, method)(*arguments) for each in (slurm, COMMANDS)]
 
     return (await until(both, lambda pair: pair[0] == pair[1]))[0]
+
+
+async def fails(work):
+    try:
+        await work
+    except Unavailable:
+        return True
+    return False
+
+
+async def life_of_a_job(slurm, submit=submit):
+    """It runs, is requeued, held, kept from its node and released, as in a recovery."""
+    label, names = submit(), list(await slurm.nodes())
+
+    async def nodes():
+        return [name for name in names if await slurm.running_on(int(label), name) == label]
+
+    first = await until(lambda: slurm.job(label), lambda job: job.state == "RUNNING")
+    [node] = await nodes()
+    assert (first.restarts, first.held, first.batch, first.requeue) == (0, False, True, True), first
+    await slurm.update(label, AdminComment="ours", Comment="theirs")
+    assert await fails(slurm.update(label, ExcNodeList=node))
+    await asyncio.sleep(2)
+
+    await slurm.requeue(label)
+    job = await until(lambda: slurm.job(label), lambda job: job.state == "PENDING")
+    assert (job.restarts, job.admin_comment, job.comment) == (1, "ours", "theirs"), job
+    assert job.submitted > first.submitted and has_requeue_delay(job, await slurm.requeue_delay()), job
+    assert await nodes() == []
+
+    await slurm.hold(label)
+    await slurm.update(label, ExcNodeList=node)
+    assert (await slurm.needs(label)).excluded == (node,)
+    await slurm.update(label, StartTime="now")
+    await asyncio.sleep(3)
+    job = await slurm.job(label)
+    assert job.pending and job.held and job.reason != "JobHeldAdmin", job
+
+    await slurm.release(label)
+    job = await until(lambda: slurm.job(label), lambda job: job.state == "RUNNING")
+    [other] = await nodes()
+    assert other != node and (job.restarts, job.held) == (1, False), job
+    await slurm.cancel(label)
+    job = await until(lambda: slurm.job(label), lambda job: job.finished)
+    assert job.state == "CANCELLED" and label in await slurm.jobs(), job
+
+
+async def no_such_job(slurm):
+    assert await slurm.job("999999") is None
+    assert await slurm.jobs(["999998", "999999"]) == await slurm.jobs([]) == {}
+    assert await slurm.running_on(999999, next(iter(await slurm.nodes()))) is None
+    for work in (slurm.needs, slurm.requeue, slurm.hold):
+        assert await fails(work("999999")), work
 
 
 async def held_job(slurm):
@@ -88,9 +145,8 @@ async def requeued_job(slurm):
 
 
 async def unknown_job(slurm):
-    assert await slurm.job("999999") is None
+    await no_such_job(slurm)
     assert await slurm.job("999999_1") is None
-    assert await slurm.jobs(["999998", "999999"]) == await slurm.jobs([]) == {}
     await agrees(slurm, "jobs")
 
 
@@ -135,7 +191,7 @@ async def main(adapter):
         assert type(await connect()) is Slurm
         print(reason)
         return SKIPPED
-    clauses = (held_job, array_tasks, hostile_text, requeued_job, unknown_job, nodes_and_partitions)
+    clauses = (life_of_a_job, held_job, array_tasks, hostile_text, requeued_job, unknown_job, nodes_and_partitions)
     try:
         for clause in (*clauses, controller, silent_controller):
             await clause(slurm)

@@ -13,12 +13,13 @@ class Controller:
     node: Host
     store: Host
     export: str
+    name: str
     secret: str
 
     @property
     def subsystem(self):
         found = self.store.subsystems.get(self.export)
-        return found if found and found.linked and found.nodes.get(self.node.name) == self.secret else None
+        return found if found and found.linked and found.nodes.get(self.name) == self.secret else None
 
     @property
     def is_gone(self):
@@ -50,7 +51,7 @@ def is_reachable(*exports):
 
 def connect(export, address, store, node, secret, queues):
     target = next(each for each in hosts.values() if each.address == address)
-    controller = Controller(here(), target, export, secret or "")
+    controller = Controller(here(), target, export, node, secret or "")
     if not (has_path(here(), target, "fabric") and controller.subsystem):
         raise OSError(errno.EIO, "Input/output error")
     with effect("nvme"):

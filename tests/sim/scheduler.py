@@ -96,7 +96,7 @@ class Run:
             failed = any(down[node] or (_answers(node) and self._has_rebooted(node)) for node in self._nodes)
             if hosts["head"].up and self._is_current and failed:
                 job.requeue()
-        background(_hook(hosts["head"], Wake(), 2))
+        background(self._hook(hosts["head"], Wake(), 2))
         late, job.overtakes = job.overtakes, 0
         ending = {node: background(self._end_on(node, late)) for node in self._nodes}
         while not (hosts["head"].up and all(task.done() or down[node] for node, task in ending.items())):  # noqa: ASYNC110
@@ -104,6 +104,10 @@ class Run:
         job.state, job.outcome = job.outcome, ""
         await asyncio.wait(ending.values())
         starting.cancel()
+
+    async def _hook(self, host, call, limit=900):
+        """A job with no pool leaves each hook at once."""
+        return not self._job.options or await _hook(host, call, limit)
 
     def _has_rebooted(self, node):
         return hosts[node].boot != self._boots[node]
@@ -115,10 +119,10 @@ class Run:
     async def _prolog(self, node):
         await self._until_heard(node)
         log.info("the Prolog of job %s is due on %s", self._job.label, node)
-        return self._is_current and await _hook(hosts[node], Prolog(self._environment))
+        return self._is_current and await self._hook(hosts[node], Prolog(self._environment))
 
     async def _start(self):
-        served = await _hook(hosts["head"], Start(self._environment))
+        served = await self._hook(hosts["head"], Start(self._environment))
         if served and self._is_current:
             self._prologs = {node: background(self._prolog(node)) for node in self._nodes}
             served = all(await asyncio.gather(*map(asyncio.shield, self._prologs.values())))
@@ -148,4 +152,4 @@ class Run:
     async def _epilog(self, node):
         if not self._has_rebooted(node):
             log.info("the Epilog of job %s runs on %s", self._job.label, node)
-            await _hook(hosts[node], Epilog(int(self._job.label)), 45)
+            await self._hook(hosts[node], Epilog(int(self._job.label)), 45)

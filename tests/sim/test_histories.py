@@ -33,6 +33,7 @@ def test_a_product_that_is_broken_on_purpose_is_found_out(kind):
     assert done.stdout.partition(": ")[2].startswith(kind), done.stdout + done.stderr
 
 
-def test_the_simulated_lvm_and_nvmet_meet_the_contract():
-    done = simulate(module="sim.contract")
+@pytest.mark.parametrize("contract", ["store", "node", "slurm"])
+def test_the_simulated_adapters_meet_the_labs_contract(contract):
+    done = simulate(contract, module="sim.contract")
     assert (done.returncode, done.stdout) == (0, "the contract holds\n"), done.stderr
