@@ -74,6 +74,8 @@ class Run(Struct, frozen=True, kw_only=True):
     started: float
     launched: float = 0
     """The same moment on Slurm's clock."""
+    term: int = 0
+    """The series' term at that moment."""
     state: Literal["live", "lost", "fenced", "closed"] = "live"
     restored: int | None = None
     restored_ref: str = ""

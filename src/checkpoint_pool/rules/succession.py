@@ -93,5 +93,6 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
 
 
 def _has_gone_on(series: Series, stray: Checkpoint) -> bool:
+    """Two homes may each have given out an epoch, and their clocks may differ, so the term is the surest sign."""
     run = series.run
-    return run is not None and (run.epoch > stray.epoch or run.started > stray.time)
+    return run is not None and (run.term == series.term > 0 or run.epoch > stray.epoch or run.started > stray.time)

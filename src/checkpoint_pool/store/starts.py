@@ -215,6 +215,7 @@ class Starts:
             peers=tuple(peers),
             started=time.time(),
             launched=call.launched,
+            term=series.term,
             restored=point.number if point else None,
             restored_ref=point.origin or point.ref(series) if point else "",
             restored_time=point.time if point else 0,
