@@ -24,9 +24,9 @@ class Mount:
         return self._freezer is not None and self._freezer.holds
 
     def _is_ready(self):
-        if self.dead or self._controller.is_gone:
+        if self.dead or (self._controller and self._controller.is_gone):
             raise OSError(errno.EIO, "Input/output error")
-        return self._controller.is_live
+        return not self._controller or self._controller.is_live
 
     async def read(self):
         while not self._is_ready():  # noqa: ASYNC110

@@ -5,11 +5,11 @@ import asyncio
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.units import DAY, HOUR
 from checkpoint_pool.rpc.user_calls import Remove, Undelete, Verify
-from sim import filesystem, users
+from sim import filesystem, network, users
 from sim.faults import step_clock
 from sim.hosts import hosts
 from sim.journal import hears
-from sim.stage import Puppet, ask, boot, ref, until, volumes
+from sim.stage import Puppet, ask, boot, cut, ref, until, volumes
 
 
 async def _leap(is_off):
@@ -63,4 +63,28 @@ async def a_step_back_does_not_excuse_a_restore_from_its_checksums():
     assert await hears("1@2 is passed over", 30)
     await job.runs(2)
     assert (job.found, job.job.restarts) == ([None, older.state], 1)
+    await job.finish()
+
+
+async def a_store_that_returns_cannot_overrule_a_deputy_whose_clock_is_slow():
+    await boot()
+    job = await Puppet("1").runs()
+    await job.save(wait=True)
+    home, deputy = hosts[job.series.home], hosts[job.series.deputy]
+    step_clock(deputy, -3 * HOUR)
+    cut(home.name, deputy.name)
+    await asyncio.sleep(15)
+    job.job.requeue()
+    await job.runs(2)
+    await job.save()
+    home.power_off()
+    await job.runs(3)
+    save = await job.save()
+    network.cuts.clear()
+    home.power_on()
+    assert await hears("is back from a store that was away", 60)
+    (node := hosts[job.job.nodes[0]]).power_off()
+    node.power_on()
+    await job.runs(4)
+    assert job.found[3] == save.state
     await job.finish()

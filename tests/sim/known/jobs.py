@@ -1,18 +1,20 @@
 """Hooks that are late, jobs that are cancelled, and a slurmctld that is slow, silent or forgetful."""
 
 import asyncio
+from unittest.mock import patch
 
-from sim import slurm, thin, workload
+from checkpoint_pool.errors import Unavailable
+from sim import network, slurm, thin, workload
 from sim.hosts import hosts
 from sim.journal import hears
-from sim.stage import Puppet, boot, until, upset_lvm
+from sim.stage import Puppet, boot, cut, until, upset_lvm
 
 
-async def _overtake_the_epilog(next_node, meanwhile=lambda: None):
+async def _overtake_the_epilog(meanwhile=lambda: None):
     await boot()
     job = await Puppet("1", nodes=("node1",)).runs()
     save = await job.save()
-    job.job.overtakes, job.job.favourites = 30, (next_node,)
+    job.job.overtakes, job.job.favourites = 30, ("node1",)
     job.job.requeue()
     await job.runs(2)
     meanwhile()
@@ -25,11 +27,22 @@ async def _overtake_the_epilog(next_node, meanwhile=lambda: None):
 
 
 async def a_late_epilog_leaves_the_next_run_on_another_node_alone():
-    await _overtake_the_epilog("node2")
+    await boot()
+    job = await Puppet("1", nodes=("node1",)).runs()
+    save = await job.save()
+    cut("node1")
+    await job.runs(2)
+    network.cuts.clear()
+    assert await hears("the Epilog of job 1 runs on node1", 5)
+    await until(lambda: not hosts["node1"].mounts)
+    await asyncio.sleep(20)
+    assert await job.save()
+    await job.finish()
+    assert job.found == [None, save.state]
 
 
 async def a_late_epilog_leaves_the_next_run_on_its_own_node_alone():
-    await _overtake_the_epilog("node1")
+    await _overtake_the_epilog()
 
 
 async def a_late_epilog_is_ignored_by_an_agent_that_has_restarted_and_cannot_ask_slurm():
@@ -37,7 +50,7 @@ async def a_late_epilog_is_ignored_by_an_agent_that_has_restarted_and_cannot_ask
         hosts["node1"].crash()
         slurm.weather.trouble = 1
 
-    await _overtake_the_epilog("node1", meanwhile)
+    await _overtake_the_epilog(meanwhile)
 
 
 async def a_jobs_end_leaves_the_job_alone_that_follows_it_in_its_directory():
@@ -114,10 +127,9 @@ async def a_job_with_a_reused_id_does_not_wait_for_itself_to_give_up_a_name():
 async def a_failed_query_does_not_end_a_job():
     await boot()
     job = await Puppet("1").runs()
-    slurm.weather.trouble = 1
-    await asyncio.sleep(60)
+    with patch.object(slurm.Client, "jobs", side_effect=Unavailable("Socket timed out")):
+        await asyncio.sleep(60)
     assert await job.save()
-    slurm.weather.trouble = 0
     await job.finish()
     assert job.found == [None]
 

@@ -9,9 +9,10 @@ from sim.stage import Puppet, boot, until, upset_lvm, volumes
 
 async def a_job_whose_volume_cannot_be_made_waits_and_then_starts():
     await boot()
-    met = upset_lvm("fails", "cloning", "run", times=2)
-    job = await Puppet("1").runs()
-    assert len(met) == 2
+    upset_lvm("fails", "cloning", "run", times=2)
+    job = Puppet("1")
+    await until(lambda: job.job.held and "the cloning fails" in job.job.comment, 20)
+    await job.runs()
     await job.finish()
 
 

@@ -34,18 +34,30 @@ async def rm_does_not_cut_a_get_short():
     await _fetch_during(lambda job, save: _remove(save))
 
 
-async def rm_during_a_restore_leaves_the_job_whole():
+async def _restore_during_rm(command, part_of_name):
+    """Gives the states of the checkpoint before, of the one that is removed, and of the restore."""
     await boot()
     job = await Puppet("1").runs()
     older, newer = await job.save(wait=True), await job.save(wait=True)
-    thin.weather.hangs, met = [5], upset_lvm("hangs", "cloning", "run2")
+    await asyncio.sleep(10)
+    thin.weather.hangs, met = [5], upset_lvm("hangs", command, part_of_name)
     job.job.requeue()
     await until(lambda: met)
     await _remove(newer)
     await job.runs(2)
-    assert job.found[1] in (older.state, newer.state)
     await job.finish()
-    assert job.job.restarts == 1
+    assert job.job.restarts == 1 and "held" not in [each.kind for each in job.dossier.events]
+    return older.state, newer.state, job.found[1]
+
+
+async def rm_while_a_restore_is_verified_falls_back_on_the_checkpoint_before():
+    older, _, restored = await _restore_during_rm("activation", "-c2-")
+    assert restored == older
+
+
+async def rm_while_a_restore_is_cloned_leaves_the_job_whole():
+    _, removed, restored = await _restore_during_rm("cloning", "run2")
+    assert restored == removed
 
 
 async def rm_during_a_copy_leaves_nothing_on_either_store():
@@ -67,10 +79,9 @@ async def retention_keeps_the_last_copied_checkpoint_during_the_next_copy():
     await boot()
     job = await Puppet("1", keep="1").runs()
     await job.save(wait=True)
-    thin.weather.hangs = [25]
-    upset_lvm("hangs", "cloning", "-c2-")
+    upset_lvm("fails", "cloning", "-c2-", times=4)
     await job.save()
-    await asyncio.sleep(20)
+    await asyncio.sleep(15)
     assert job.numbers == [1, 2]
     await until(lambda: job.numbers == [2], 30)
     await job.finish()
