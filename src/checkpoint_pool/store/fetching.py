@@ -95,7 +95,8 @@ class Fetching:
     def _remark(self, series: Series, checkpoint: Checkpoint, named: bool) -> str:
         if checkpoint.state != "good":
             return f"{checkpoint.ref(series)} is no good checkpoint: {checkpoint.detail}"
-        newest = [each for each in self._catalogue.checkpoints(series.key) if not each.deleted][-1]
+        # Its owner may have removed it just now.
+        newest = [checkpoint, *(each for each in self._catalogue.checkpoints(series.key) if not each.deleted)][-1]
         why = (
             newest.detail
             if newest.state in ("bad", "passed-over")

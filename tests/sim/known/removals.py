@@ -3,7 +3,9 @@
 import asyncio
 
 from checkpoint_pool.rpc.user_calls import Remove
+from checkpoint_pool.store.inspection import MANIFESTS
 from sim import thin, users
+from sim.hosts import hosts
 from sim.stage import Puppet, as_user, ask, boot, files, ref, until, upset_lvm, volumes
 
 
@@ -32,6 +34,21 @@ async def retention_waits_for_a_get():
 
 async def rm_does_not_cut_a_get_short():
     await _fetch_during(lambda job, save: _remove(save))
+
+
+async def rm_of_the_only_checkpoint_does_not_upset_a_get_that_has_just_begun():
+    await boot(1, 1)
+    job = await Puppet("1").runs()
+    save = await job.save(wait=True)
+    await asyncio.sleep(10)
+    # The store then has to read the volume before it can answer.
+    del hosts["store1"].files[str(MANIFESTS / job.dossier.checkpoints[0].volumes[0])]
+    thin.weather.hangs, met = [5], upset_lvm("hangs", "activation")
+    fetching = as_user(users.fetch(ref(save)))
+    await until(lambda: met)
+    await _remove(save)
+    assert (await fetching)[1] == files(save)
+    await job.finish()
 
 
 async def _restore_during_rm(command, part_of_name):
