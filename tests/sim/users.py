@@ -1,12 +1,13 @@
 """What owners do meanwhile."""
 
 import asyncio
+import re
 
 from promises import checker
 
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.manifest import Manifest
-from checkpoint_pool.model.ref import Ref
+from checkpoint_pool.model.ref import Ref, parse_ref
 from checkpoint_pool.model.reports import CheckpointReport
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.user_calls import Fetch, Pin, Remove, Verify
@@ -105,6 +106,16 @@ async def get_everything():
             except Failure as failure:
                 found = str(failure)
             facts.fetched[series.key, checkpoint.number] = found
+
+
+def follow_advice():
+    """A job is rightly held when a disaster has spoilt the only checkpoint that its owner has not removed."""
+    for job in slurm.queue.values():
+        advice = re.search(r"`sckpt verify (\S+)` checks it again", job.comment)
+        saves = [each for each in facts.saves if each.line == job.script.line]
+        removed = any(facts.states[each.state].removed for each in saves)
+        if advice and job.held and removed and all(each.forfeited for each in saves):
+            Process(hosts["login"], "user", slurm.UID).run(_try(Remove(parse_ref(advice[1]))))
 
 
 def run(command):
