@@ -282,6 +282,13 @@ def test_checkpoints_that_lost_a_copy_stay_until_a_newer_one_has_both(newest, re
     assert [each.number for each in retention.surplus(series, found, 2)] == removed
 
 
+@pytest.mark.parametrize(("newest", "removed"), [("a b", [1]), ("ab b", [1, 2]), ("ab ab", [1, 2])])
+def test_the_newest_that_would_survive_each_store_stays(newest, removed):
+    series = replace(SERIES, options=replace(SERIES.options, keep=Keep(1)))
+    found = [checkpoint(1, "a b"), checkpoint(2, "ab b"), checkpoint(3, newest)]
+    assert [each.number for each in retention.surplus(series, found, 2)] == removed
+
+
 def test_the_ranks_of_rebuilt_records_are_joined():
     ours = replace(checkpoint(1, volumes=("c1-0", "")), stores=(("a",), ()))
     theirs = replace(ours, volumes=("", "c1-1"), stores=((), ("b",)))

@@ -31,6 +31,9 @@ def surplus(series: Series, checkpoints: Sequence[Checkpoint], copies: int = 1) 
     # Any that has lost a copy may be the last whole one, since parts of the newer ones may have gone with it.
     mending = [each for each in sound if each.mending and all(each.number > safe.number for safe in copied)]
     kept = {each.number for each in spaced + copied + mending}
+    # One that is only partly copied, or was made on another store, may be all that survives the loss of this one.
+    for store in {store for each in sound for stores in each.stores for store in stores} if copies > 1 else ():
+        kept.update([each.number for each in sound if all(set(stores) - {store} for stores in each.stores)][-1:])
     old = good[: -keep.last] + minor[: -keep.last] + misfires[:-KEPT_MISFIRES]
     return [each for each in old if not each.pinned and each.number not in kept]
 
