@@ -60,7 +60,9 @@ def _resumes(facts):
         if start.source and not _descends(facts, state, start.source):
             yield f"foreign: {what} found state {state}, which does not come from {start.source}"
         for save in saves:
-            if _made_way(facts, save) and any(not each.files and each.time > save.time for each in earlier):
+            afresh = any(not each.files and each.time > save.time for each in earlier)
+            pin = any(each.pinned and each.state < save.state and _descends(facts, state, each.state) for each in saves)
+            if _made_way(facts, save) and (afresh or (pin and not save.pinned)):
                 continue
             if not _descends(facts, state, save.state) and not _was_cut_off(facts, save, start.time):
                 yield f"stale: {what} found state {state}, though {save.state} was saved as @{save.number}"

@@ -120,6 +120,15 @@ def test_a_checkpoint_with_one_copy_may_be_left_behind_with_its_store():
     assert broken(facts) == []
 
 
+@pytest.mark.parametrize(("pinned", "removed"), [(True, True), (True, False), (False, True)])
+def test_a_job_falls_back_on_a_pin_only_when_its_owner_has_removed_what_retention_kept(pinned, removed):
+    facts = sound()
+    facts.starts = [Start("7", 0, {}), Start("7", 40, files(1))]
+    facts.saves = [Save("7", "k", n, n, 10 * n, run=0, keep=1) for n in (1, 2, 3)]
+    facts.saves[0].pinned, facts.saves[2].forfeited, facts.states[3].removed = pinned, True, removed
+    assert ("stale" in kinds(facts)) != (pinned and removed)
+
+
 @pytest.mark.parametrize(("kind", "spoil"), BREAKS, ids=[kind for kind, _ in BREAKS])
 def test_each_broken_promise_is_named(kind, spoil):
     spoil(facts := sound())
