@@ -95,7 +95,7 @@ class Starts:
             waiting.hook, waiting.never_ran = hook, never_ran
             waiting.rest()
             if not await self._holds.turn_back(label, jobs.cause_of(failure)):
-                del self.waiting[label]
+                self.waiting.pop(label, None)
                 self._causes = {**dict(list(self._causes.items())[-1000:]), hook.claim.job: str(failure)}
                 await self._cancel_unless_guarded(hook, str(failure))
         finally:
