@@ -53,10 +53,10 @@ def volumes(store):
 
 
 class Puppet(workload.Script):
-    def __init__(self, label, line=None, nodes=(), **options):
+    def __init__(self, label, line=None, nodes=(), width=1, **options):
         options = {"pool": "pool", "keep": "5"} | options
         super().__init__(line or options.get("name", label), None, int(options["keep"]))
-        self.job = workload.enqueue(label, 1, options, self)
+        self.job = workload.enqueue(label, width, options, self)
         self.job.favourites = nodes
         self.found = []
         """For each run, the state that it resumed from."""

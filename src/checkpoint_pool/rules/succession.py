@@ -9,6 +9,7 @@ from checkpoint_pool.model.series import Checkpoint, Dossier, Series, Succession
 REBUILT = -1
 """The term of records that were rebuilt from tags. Any others are better."""
 MOST_REMEMBERED = 32
+PARTIAL = "a part of it is on no store"
 
 
 def succeeded(dossier: Dossier, home: str) -> Series:

@@ -9,7 +9,7 @@ from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.user_calls import Extend, Pin, Remove, Resize, Undelete, Verify
 from checkpoint_pool.rules import admission, retention
-from checkpoint_pool.rules.succession import REBUILT
+from checkpoint_pool.rules.succession import PARTIAL, REBUILT
 from checkpoint_pool.store import lookup
 from checkpoint_pool.store.checks import Checks
 from checkpoint_pool.store.dossiers import Dossiers
@@ -27,6 +27,8 @@ class Editing:
 
     async def verify(self, call: Verify) -> CheckpointReport:
         series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
+        if not all(checkpoint.stores):
+            raise Refused(f"{checkpoint.ref(series)} is no good checkpoint: {PARTIAL}")
         async with self._verifying(call.uid):
             # One that could not be read has no checksums yet.
             if checkpoint.files is not None:

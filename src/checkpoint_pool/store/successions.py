@@ -191,6 +191,8 @@ class Successions:
                 self._catalogue.change_checkpoint(
                     key, checkpoint.number, volumes=checkpoint.volumes, stores=checkpoint.stores
                 )
+                if checkpoint.detail == succession.PARTIAL and all(checkpoint.stores):
+                    self._catalogue.change_checkpoint(key, checkpoint.number, state="checking", detail="", size=None)
                 continue
             self._catalogue.add(checkpoint)
             self._catalogue.change(key, numbered=max(series.numbered, checkpoint.number))
