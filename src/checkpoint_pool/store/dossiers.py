@@ -124,8 +124,9 @@ class Dossiers:
                             self._successions.let_go(sent)
             for dossier in reply.newer:
                 self._successions.consider(dossier)
-            for key in found.keys() - reply.straying:
-                self._give_up_missing_ranks(key)
+            for key, sent in found.items():
+                if sent and key not in reply.straying and not all(all(each.stores) for each in sent.checkpoints):
+                    self._give_up_missing_ranks(key)
             for key, volumes in reply.missing.items():
                 if (
                     (sent := found[key])
@@ -137,9 +138,9 @@ class Dossiers:
                     self._followers.owe_again(key)
 
     def _give_up_missing_ranks(self, key: str) -> None:
-        """Of rebuilt records, once every other store has been asked for them."""
+        """Of what was rebuilt or handed in, once the other stores have been asked for them."""
         series = self._catalogue.find(key)
-        if series and series.authority == (succession.REBUILT, self._state.name) and not self.doubters(series):
+        if series and series.home == self._state.name and not self.doubters(series):
             for each in self._catalogue.checkpoints(key):
                 if each.state == "checking" and not all(each.stores):
                     self._checks.turn_down(each, succession.PARTIAL, size=0)
