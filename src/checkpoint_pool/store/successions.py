@@ -73,8 +73,6 @@ class Successions:
             self._followers.owe_again(series.key)
         if series.home == me:
             self._take_charge(dossier, "")
-            self._welcome(series.key, self._catalogue.strays(series.key))
-            self._catalogue.clear_strays(series.key)
         else:
             self.let_go(dossier)
         self._state.wake()
@@ -105,6 +103,8 @@ class Successions:
             self._catalogue.note(
                 series, "detected" if series.state == "active" else "moved", f"{why}, so {me} takes over"
             )
+        self._welcome(key, self._catalogue.strays(key))
+        self._catalogue.clear_strays(key)
 
     async def succeed(self, call: Succeed) -> None:
         me, pool = self._state.name, self._state.pool(call.pool).pool

@@ -1,4 +1,4 @@
-"""Records that are rebuilt from tags, of a checkpoint whose ranks are on two stores."""
+"""Records that are rebuilt from tags, and what they add to those of other stores."""
 
 import asyncio
 from contextlib import suppress
@@ -6,9 +6,10 @@ from contextlib import suppress
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.rpc.user_calls import Remove, Verify
-from sim import users
+from sim import network, observer, users
 from sim.hosts import hosts
-from sim.stage import Puppet, as_user, ask, boot, files, ref, until, upset_lvm
+from sim.journal import hears
+from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until, upset_lvm
 
 
 async def _an_ended_job():
@@ -48,3 +49,26 @@ async def a_rank_that_outlives_its_removed_series_is_not_checked_for_ever():
     with suppress(Refused):
         await ask(Verify(ref(save)))
     assert [each.state for each in job.dossier.checkpoints] == ["bad"]
+
+
+async def a_deputy_that_takes_over_records_what_it_had_yet_to_hand_in():
+    await boot()
+    job = await Puppet("1", keep="1").runs()
+    home, deputy = job.series.home, job.series.deputy
+    met = upset_lvm("fails", "removal", "-c1-", deputy, times=1000)
+    await job.save(wait=True)
+    await asyncio.sleep(10)
+    save = await job.save(wait=True)
+    await until(lambda: met)
+    network.doomed.extend([(hosts[home], b'"Return"')] * 3)
+    _lose_catalogue(deputy)
+    assert await hears(f"is now kept by {home}", 20)
+    cut(home)
+    assert await hears(f"{home} is lost, so", 60)
+    assert observer.look().leftovers[f"{deputy} strays"] == []
+    upset_lvm(None, "")
+    network.cuts.clear()
+    network.doomed.clear()
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    await job.finish()
