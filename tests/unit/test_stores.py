@@ -267,6 +267,12 @@ def test_a_stray_whose_number_went_to_the_run_that_was_cut_off_is_still_good():
     assert (found.number, found.state, found.detail) == (4, "good", "it was saved as 812@3")
 
 
+def test_an_old_stray_is_not_put_first_though_the_clock_has_stepped_back():
+    series = replace(HEIR, numbered=2, run=replace(RUN, epoch=1, started=0))
+    found = succession.welcomed(series, [checkpoint(2, "ab")], checkpoint(1, time=9000))
+    assert (found.number, found.state) == (3, "passed-over")
+
+
 def test_a_last_state_is_a_stray_though_the_successor_has_passed_it_over():
     last = checkpoint(3, reason="exit")
     guess = replace(last, state="passed-over", cut_off=True)

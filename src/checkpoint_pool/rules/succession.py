@@ -80,7 +80,12 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
     if stray.state not in ("good", "checking"):
         return replace(stray, number=number)
     # Its number may have gone to the run that was cut off. A new one must not put it ahead of a newer checkpoint.
-    newer = any(each.state in ("good", "checking") and each.time > stray.time for each in checkpoints)
+    # A clock may have stepped back, and a detail marks a number that no longer shows the order.
+    newer = any(
+        each.time > stray.time or (each.number > stray.number and not each.detail)
+        for each in checkpoints
+        if each.state in ("good", "checking")
+    )
     if not (_has_gone_on(series, stray) or (newer and number != stray.number)):
         return replace(stray, number=number, detail=f"it was saved as {stray.ref(series)}" * (number != stray.number))
     was = "" if number == stray.number else f", as {stray.ref(series)},"
