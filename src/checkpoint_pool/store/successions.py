@@ -62,7 +62,9 @@ class Successions:
         left = self._catalogue.holdings.departure(series.key) if own is None else None
         if left is not None and series.home == me and series.term < left:
             return None
-        if series.key in self._farewells and series.term <= self._farewells[series.key]:
+        went = self._farewells.get(series.key)
+        # A home that lost its catalogue before it had removed the volumes keeps the series again, and counts on copies.
+        if went is not None and series.term <= went and not series.term == succession.REBUILT < went:
             return None
         takes_part = me in stores.involved(series, dossier.checkpoints)
         if own is None and (not takes_part or (series.home == me and self._followers.is_owed_farewell(series.key))):

@@ -72,3 +72,20 @@ async def a_deputy_that_takes_over_records_what_it_had_yet_to_hand_in():
     await job.runs(2)
     assert job.found == [None, save.state]
     await job.finish()
+
+
+async def a_removed_series_that_comes_back_from_its_tags_gets_a_real_copy():
+    await boot()
+    job = await Puppet("1").runs()
+    save, home, deputy = await job.save(wait=True), job.series.home, job.series.deputy
+    await job.finish()
+    await asyncio.sleep(15)
+    upset_lvm("fails", "removal", store=home, times=1000)
+    users.give_up([save.state])
+    await ask(Remove(Ref("1"), now=True))
+    await asyncio.sleep(5)
+    _lose_catalogue(home)
+    upset_lvm(None, "")
+    await asyncio.sleep(30)
+    [checkpoint] = observer.dossiers(hosts[deputy])[job.key].checkpoints
+    assert checkpoint.held_by(deputy)
