@@ -267,6 +267,12 @@ def test_a_stray_whose_number_went_to_the_run_that_was_cut_off_is_still_good():
     assert (found.number, found.state, found.detail) == (4, "good", "it was saved as 812@3")
 
 
+def test_an_old_stray_is_not_put_first_though_the_clock_has_stepped_back():
+    series = replace(HEIR, numbered=2, run=replace(RUN, epoch=1, started=0))
+    found = succession.welcomed(series, [checkpoint(2, "ab")], checkpoint(1, time=9000))
+    assert (found.number, found.state) == (3, "passed-over")
+
+
 def test_a_last_state_is_a_stray_though_the_successor_has_passed_it_over():
     last = checkpoint(3, reason="exit")
     guess = replace(last, state="passed-over", cut_off=True)
@@ -279,6 +285,13 @@ def test_a_last_state_is_a_stray_though_the_successor_has_passed_it_over():
 def test_checkpoints_that_lost_a_copy_stay_until_a_newer_one_has_both(newest, removed):
     series = replace(SERIES, options=replace(SERIES.options, keep=Keep(1)))
     found = [checkpoint(1), checkpoint(2, "b", mending=True), checkpoint(3, mending=True), checkpoint(4, newest)]
+    assert [each.number for each in retention.surplus(series, found, 2)] == removed
+
+
+@pytest.mark.parametrize(("newest", "removed"), [("a b", [1]), ("ab b", [1, 2]), ("ab ab", [1, 2])])
+def test_the_newest_that_would_survive_each_store_stays(newest, removed):
+    series = replace(SERIES, options=replace(SERIES.options, keep=Keep(1)))
+    found = [checkpoint(1, "a b"), checkpoint(2, "ab b"), checkpoint(3, newest)]
     assert [each.number for each in retention.surplus(series, found, 2)] == removed
 
 

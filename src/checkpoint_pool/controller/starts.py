@@ -95,7 +95,7 @@ class Starts:
             waiting.hook, waiting.never_ran = hook, never_ran
             waiting.rest()
             if not await self._holds.turn_back(label, jobs.cause_of(failure)):
-                del self.waiting[label]
+                self.waiting.pop(label, None)
                 self._causes = {**dict(list(self._causes.items())[-1000:]), hook.claim.job: str(failure)}
                 await self._cancel_unless_guarded(hook, str(failure))
         finally:
@@ -188,6 +188,11 @@ class Starts:
         await self._world.cluster.store(home).ask(
             Admit(hook.claim, options, series.key if series else None, hook.nodes)
         )
+
+    def is_replaced(self, series: Series) -> bool:
+        """Whether another job has come with the id of the series' job, and waits, perhaps for its name."""
+        waiting = self.waiting.get(series.claim.label)
+        return waiting is not None and waiting.hook.claim.identity != series.claim.identity
 
     def cause_for(self, job: int) -> str | None:
         """Why an interactive job, which cannot wait in the queue, got no run."""

@@ -1,0 +1,91 @@
+"""Records that are rebuilt from tags, and what they add to those of other stores."""
+
+import asyncio
+from contextlib import suppress
+
+from checkpoint_pool.errors import Refused
+from checkpoint_pool.model.ref import Ref
+from checkpoint_pool.rpc.user_calls import Remove, Verify
+from sim import network, observer, users
+from sim.hosts import hosts
+from sim.journal import hears
+from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until, upset_lvm
+
+
+async def _an_ended_job():
+    await boot(copies=1)
+    job = await Puppet("1", width=2, layout="per-node").runs()
+    save = await job.save(wait=True)
+    await job.finish()
+    await asyncio.sleep(15)
+    return job, save
+
+
+def _lose_catalogue(store):
+    hosts[store].crash()
+    hosts[store].database = None
+
+
+async def ranks_are_joined_again_when_both_catalogues_are_lost():
+    job, save = await _an_ended_job()
+    for store in ("store1", "store2"):
+        _lose_catalogue(store)
+    await asyncio.sleep(40)
+    assert (await as_user(users.fetch(ref(save))))[1] == files(save)
+    assert "fallback" not in [each.kind for each in job.dossier.events]
+
+
+async def a_rank_that_outlives_its_removed_series_is_not_checked_for_ever():
+    job, save = await _an_ended_job()
+    [other] = {"store1", "store2"} - {job.series.home}
+    met = upset_lvm("fails", "removal", store=other, times=1000)
+    users.give_up([save.state])
+    await ask(Remove(Ref("1"), now=True))
+    await until(lambda: met)
+    await asyncio.sleep(5)
+    _lose_catalogue(other)
+    upset_lvm(None, "")
+    await asyncio.sleep(20)
+    with suppress(Refused):
+        await ask(Verify(ref(save)))
+    assert [each.state for each in job.dossier.checkpoints] == ["bad"]
+
+
+async def a_deputy_that_takes_over_records_what_it_had_yet_to_hand_in():
+    await boot()
+    job = await Puppet("1", keep="1").runs()
+    home, deputy = job.series.home, job.series.deputy
+    met = upset_lvm("fails", "removal", "-c1-", deputy, times=1000)
+    await job.save(wait=True)
+    await asyncio.sleep(10)
+    save = await job.save(wait=True)
+    await until(lambda: met)
+    network.doomed.extend([(hosts[home], b'"Return"')] * 3)
+    _lose_catalogue(deputy)
+    assert await hears(f"is now kept by {home}", 20)
+    cut(home)
+    assert await hears(f"{home} is lost, so", 60)
+    assert observer.look().leftovers[f"{deputy} strays"] == []
+    upset_lvm(None, "")
+    network.cuts.clear()
+    network.doomed.clear()
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    await job.finish()
+
+
+async def a_removed_series_that_comes_back_from_its_tags_gets_a_real_copy():
+    await boot()
+    job = await Puppet("1").runs()
+    save, home, deputy = await job.save(wait=True), job.series.home, job.series.deputy
+    await job.finish()
+    await asyncio.sleep(15)
+    upset_lvm("fails", "removal", store=home, times=1000)
+    users.give_up([save.state])
+    await ask(Remove(Ref("1"), now=True))
+    await asyncio.sleep(5)
+    _lose_catalogue(home)
+    upset_lvm(None, "")
+    await asyncio.sleep(30)
+    [checkpoint] = observer.dossiers(hosts[deputy])[job.key].checkpoints
+    assert checkpoint.held_by(deputy)
