@@ -34,6 +34,11 @@ def _was_cut_off(facts, save, until):
     return not save.copied and any(save.time - 1 <= each <= until for each in facts.losses)
 
 
+def _was_lost_with_its_store(facts, run, later):
+    """The store that took over may never have heard of it. What that run had copied must survive all the same."""
+    return later.term > run.term and any(run.time <= each <= later.time for each in facts.losses)
+
+
 def _removed(facts, line):
     return [number for number, each in facts.states.items() if each.line == line and each.removed]
 
@@ -71,7 +76,7 @@ def _resumes(facts):
             base = state_of(facts, other.files)
             writers = [each.run for each in facts.saves if each.state == state]
             older = any(run < facts.starts.index(other) for run in writers)
-            if older and not _descends(facts, base, state):
+            if older and not _descends(facts, base, state) and not _was_lost_with_its_store(facts, other, start):
                 yield f"overruled: {what} found state {state}, which the run at {other.time:.1f} had left behind"
 
 

@@ -37,6 +37,8 @@ class Start:
     """Those that it could write to."""
     source: int | None = None
     """The state that --checkpoint-from names."""
+    term: int = 0
+    """The series' term, which rises when another store takes it over."""
 
 
 @dataclass

@@ -129,6 +129,14 @@ def test_a_job_falls_back_on_a_pin_only_when_its_owner_has_removed_what_retentio
     assert ("stale" in kinds(facts)) != (pinned and removed)
 
 
+def test_a_run_may_be_forgotten_only_with_the_store_that_began_it():
+    overrule(facts := sound())
+    facts.losses.append(30)
+    assert "overruled" in kinds(facts)
+    facts.starts[2].term = 1
+    assert "overruled" not in kinds(facts)
+
+
 @pytest.mark.parametrize(("kind", "spoil"), BREAKS, ids=[kind for kind, _ in BREAKS])
 def test_each_broken_promise_is_named(kind, spoil):
     spoil(facts := sound())

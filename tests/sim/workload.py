@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from contextlib import suppress
 
 from promises import facts as seen
@@ -57,6 +58,11 @@ def enqueue(label, width, options, script):
     return slurm.queue[label]
 
 
+def _term(node, directory):
+    records = (json.loads(each[0]) for path, each in node.files.items() if path.startswith(f"{places.RECORDS}/"))
+    return max((each["series"]["term"] for each in records if each["series"]["key"] == directory.name), default=0)
+
+
 class Script:
     def __init__(self, line, source, keep):
         self.line, self._source, self._keep = line, source, keep
@@ -83,7 +89,7 @@ class Script:
             found |= {name: each.decode() for name, each in (await mount.read()).items() if name != "scratch"}
         volumes = [each.volume.name for each in mounts if each.volume]
         run, state = len(facts.starts), state_of(facts, found)
-        facts.starts.append(seen.Start(self.line, loop.now, found, volumes, self._source))
+        facts.starts.append(seen.Start(self.line, loop.now, found, volumes, self._source, _term(nodes[0], directory)))
         log.info("%s resumes from state %s", self.line, state)
         return await self._go_on(nodes, directory, mounts, state, run)
 

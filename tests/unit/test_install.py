@@ -28,7 +28,9 @@ PLAIN = [
     f"Epilog={HOOKS}/epilog",
     "PrologFlags=Alloc,DeferBatch",
 ]
-PROGRAMS = "systemctl scontrol bash fsfreeze modprobe python3 true lvm dmsetup thin_check thin_delta mkfs.xfs ss"
+PROGRAMS = (
+    "systemctl scontrol bash fsfreeze modprobe python3 true lvm dmsetup thin_check thin_delta thin_dump mkfs.xfs ss"
+)
 OLD, NEW = "0x160508", "0x180b05"
 
 
