@@ -22,7 +22,7 @@ MIX = [
 _LOOK = Path(__file__).with_name("look.sh").read_text()
 _READ = """
 mkdir -p /mnt/look
-for volume in $(lvs --noheadings -o lv_full_name -S 'lv_name=~^job({jobs})-'); do
+for volume in $(lvs --noheadings -o lv_full_name -S 'lv_name=~"^job({jobs})-"'); do
     lvchange -qq -ay -K $volume
     mount -o ro,norecovery,nouuid /dev/$volume /mnt/look &&
         {{ echo "${{volume#*/}} $(cd /mnt/look; look)"; umount /mnt/look; }}

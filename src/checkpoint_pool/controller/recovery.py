@@ -64,9 +64,7 @@ class Recovery:
         pause = min(last.pause * 1.5, LAST_RETRY) if last and again else FIRST_RETRY
         try:
             try:
-                settled = await self._place(series, job)
-                # While the job waits, a node may be mended or a partition come back.
-                pause = 30 * REVIEW if settled else REVIEW
+                pause = await self._place(series, job)
             except _Blocked as blocked:
                 await self._holds.hold(job.label, str(blocked))
                 with suppress(Unavailable):
@@ -74,8 +72,8 @@ class Recovery:
         finally:
             self.attempts[series.key] = _Attempt(job.restarts, time.monotonic() + pause, pause)
 
-    async def _place(self, series: Series, job: Job) -> bool:
-        """True if there is nothing left to improve."""
+    async def _place(self, series: Series, job: Job) -> float:
+        """Gives the seconds until it is worth another look."""
         world, pool = self._world, self._world.config.pool(series.pool)
         try:
             await self._starts.require_admissible(job)
@@ -87,7 +85,7 @@ class Recovery:
             series = await self._verify(series, job)
             if why := jobs.reason_to_stop(series, pool.max_restarts):
                 await self._stop(series, job, why)
-                return True
+                return 0  # Its owner may release it at once.
             needs, allowed = await planning
         finally:
             planning.cancel()
@@ -123,7 +121,9 @@ class Recovery:
             with suppress(Refused):  # It has started already.
                 await world.note(series, "queued", f"job {job.label} may start in {', '.join(partitions)}")
         offered = placement.alternates(series.options, pool, own)
-        return not excluded and chosen == offered and not any(each.has_terms for each in offered)
+        settled = not excluded and chosen == offered and not any(each.has_terms for each in offered)
+        # While the job waits, a node may be mended or a partition come back.
+        return 30 * REVIEW if settled else REVIEW
 
     async def _verify(self, series: Series, job: Job) -> Series:
         store = self._world.store(series)
