@@ -124,8 +124,9 @@ class TestSmallPool:
 
         spoil("seek=1 count=8191")
         assert "--from-backup" in small.run("store2", "sckpt pool repair small").stderr.decode()
+        assert "To do that, add --yes" in small.run("store2", "sckpt pool repair small --from-backup").stderr.decode()
         assert "are restored" in small.sh(
-            "store2", "sckpt pool repair small --from-backup && systemctl start sckpt-store"
+            "store2", "sckpt pool repair small --from-backup --yes && systemctl start sckpt-store"
         )
         job.says("found 1", times=2)
         job.go(2)

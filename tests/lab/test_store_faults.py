@@ -146,6 +146,21 @@ def test_the_catalogue_is_rebuilt_from_the_tags(cluster, blow):
     assert "you have no series" in cluster.refusal(f"sckpt list {job.id}", "user2")
 
 
+def test_a_rebuilt_series_that_has_lost_what_it_ignores_is_held_and_not_started_empty(cluster):
+    job = cluster.submit(
+        "first || echo again; mkdir tmp; printf 'PK\\3\\4cut short' > tmp/x.npz; echo 1 > state; await never",
+        "--checkpoint-ignore=tmp/*",
+    )
+    job.has(1)
+    assert job.checkpoints("good")
+    cluster.sh(
+        "store1", "systemctl stop sckpt-store; rm /var/lib/checkpoint-pool/catalogue*; systemctl start sckpt-store"
+    )
+    job.held("")
+    assert "again" not in job.output
+    assert cluster.read(f"{job.id}@1", "state") == "1\n"
+
+
 def test_a_host_with_the_right_name_and_no_secret_is_refused(cluster):
     job = cluster.submit("echo ready; await never", "--nodelist=n1")
     job.says("ready")

@@ -54,6 +54,14 @@ def test_a_damaged_catalogue_is_kept_aside(catalogue, spoil):
     assert [each.read_bytes() for each in catalogue.parent.glob("damaged-*.sqlite")] == [spoiled]
 
 
+def test_an_unreadable_line_of_a_story_costs_only_itself(catalogue):
+    with closing(sqlite3.connect(catalogue, isolation_level=None)) as opened:
+        opened.execute("INSERT INTO events VALUES (NULL, NULL, 0, ?)", (b"{torn",))
+    integrity.set_aside_if_damaged(catalogue)
+    with closing(sqlite3.connect(catalogue)) as opened:
+        assert opened.execute("SELECT (SELECT count(*) FROM exports), count(*) FROM events").fetchone() == (1, 0)
+
+
 def test_a_sound_catalogue_stays_also_while_it_is_written(catalogue):
     with closing(sqlite3.connect(catalogue)) as writer:
         writer.execute("DELETE FROM exports")

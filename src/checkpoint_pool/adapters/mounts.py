@@ -53,6 +53,10 @@ def mount(device: Path, directory: Path) -> None:
     """`discard` gives deleted files' blocks back to the pool before a snapshot keeps them."""
     # ext4 would fill the pool with zeros for its inode tables, which a thin volume gives for nothing.
     _mount(device, directory, 0, {"xfs": "nouuid,discard", "ext4": "discard,noinit_itable"})
+    # I/O waits through any outage, so an error is final. XFS would retry it for ever, and a freeze that is under way
+    # would then hold the lock that the removal of its device needs.
+    with suppress(FileNotFoundError):  # It is ext4.
+        Path("/sys/fs/xfs", device.resolve().name, "error/metadata/EIO/max_retries").write_text("0")
 
 
 def mount_snapshot(device: Path, directory: Path) -> None:

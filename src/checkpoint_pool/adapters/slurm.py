@@ -269,9 +269,11 @@ class Slurm:
     async def mark_down(self, node: str, reason: str) -> None:
         await _run("scontrol", "update", f"NodeName={node}", "State=DOWN", f"Reason={reason}")
 
-    async def drain_reason(self, node: str) -> str:
-        said = await _run("sinfo", "--noheader", "--all", "--states=drain", f"--nodes={node}", "--format=%E")
-        return said.strip().partition("\n")[0]
+    async def drain_of(self, node: str) -> tuple[str, int]:
+        """Its reason and its time."""
+        for row in await _table("sinfo", ("Reason", "TimeStamp"), "--states=drain", f"--nodes={node}"):
+            return row["Reason"], int(row["TimeStamp"]) if row["TimeStamp"].isdigit() else 0
+        return "", 0
 
     async def undrain(self, node: str) -> None:
         await _run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")

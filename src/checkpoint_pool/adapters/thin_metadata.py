@@ -46,6 +46,14 @@ class Metadata:
             listing = await commands.run("thin_delta", "--metadata-snap", *ids, device, limit=3600)
         return await asyncio.to_thread(list, extents(listing, everything=older is None))
 
+    async def ids(self) -> set[str]:
+        """Of the thin devices that the kernel has."""
+        async with self._snapshot() as device:
+            listing = await commands.run(
+                "thin_ls", "--metadata-snap", "--no-headers", "--format=DEV", device, limit=None
+            )
+        return set(listing.split())
+
     async def back_up(self, path: Path) -> int:
         """Gives the number of checkpoint volumes in it."""
 

@@ -22,7 +22,8 @@ class KilledHooks:
         for mark in places.HOOKS.iterdir():
             hook, job, pid = mark.name.split(".")
             if processes.is_exiting(int(pid)) and mark.exists():
-                undone = await self._controller.ask(HookKilled(self._node, hook, int(job)))
+                age = time.time() - mark.stat().st_mtime
+                undone = await self._controller.ask(HookKilled(self._node, hook, int(job), age))
                 if undone or time.monotonic() - self._told.setdefault(mark.name, time.monotonic()) > PATIENCE:
                     mark.unlink()
                     self._told.pop(mark.name, None)

@@ -132,8 +132,9 @@ def backup(name: str) -> None:
 @pool.command()
 @click.argument("pool_name", metavar="NAME")
 @click.option("--from-backup", is_flag=True, help="Go back to the last backup. Newer checkpoints are removed.")
+@click.option("--yes", is_flag=True, help="With --from-backup: do it, and do not just say what would be lost.")
 @name_option
-def repair(pool_name: str, from_backup: bool, name: str) -> None:
+def repair(pool_name: str, from_backup: bool, yes: bool, name: str) -> None:
     """Repair the metadata of this store's thin pool for NAME. Stop sckpt-store first.
 
     The jobs that run on it are requeued. The damaged metadata is kept.
@@ -142,5 +143,5 @@ def repair(pool_name: str, from_backup: bool, name: str) -> None:
 
     from checkpoint_pool.store import repair
 
-    said = asyncio.run(repair.repair(_settings(), name, pool_name, from_backup))
+    said = asyncio.run(repair.repair(_settings(), name, pool_name, from_backup, yes))
     click.echo(f"{said}. Now run: systemctl start sckpt-store")

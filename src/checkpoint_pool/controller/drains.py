@@ -1,10 +1,14 @@
 """Undoes what Slurm does when a node's hook is killed: it drains the node, and after a Prolog, holds the job."""
 
 import logging
+import time
 
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.model import places
 from checkpoint_pool.rpc.controller_calls import HookKilled
+
+CLOCK_SLACK = 2
+LONGEST_HOOK = 1000
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +25,26 @@ class Drains:
         # In a chain it was the site's hook that failed. Epilogs after ours were skipped, and may be needed.
         if ours not in (hooks if call.hook == "Prolog" else hooks[-1:]):
             return True
-        if await self._slurm.drain_reason(call.node) != f"{call.hook} error":
+        began = time.time() - call.age
+        reason, drained = await self._slurm.drain_of(call.node)
+        if call.hook == "Prolog" and not await self._release(call.job):
             return False
-        for job in (await self._slurm.jobs([str(call.job)])).values():
-            if job.state == "COMPLETING" and call.hook == "Prolog":
-                return False
-            if job.held and job.reason.replace("_", " ") == "launch failed requeued held":
-                await self._slurm.release(job.label)
+        # A drain keeps its first time, so one that a site's hook has caused before is told from ours.
+        if reason != f"{call.hook} error" or not -CLOCK_SLACK <= drained - began <= LONGEST_HOOK:
+            return bool(reason)
         await self._slurm.undrain(call.node)
         log.warning("%s is back in service: the %s of job %d was killed there", call.node, call.hook, call.job)
         self._world.wake()
+        return True
+
+    async def _release(self, job: int) -> bool:
+        """False while it is too early. An array's own id lists all its tasks, so there must be no doubt which."""
+        listed = (await self._slurm.jobs([str(job)])).values()
+        failed = [
+            each for each in listed if each.held and each.reason.replace("_", " ") == "launch failed requeued held"
+        ]
+        if any(each.state == "COMPLETING" for each in listed):
+            return False
+        if len(failed) == 1:
+            await self._slurm.release(failed[0].label)
         return True

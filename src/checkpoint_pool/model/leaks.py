@@ -10,3 +10,5 @@ class Held(Struct, frozen=True):
     """The volumes that a store has made for a probe, a copy or a start."""
     missing: list[str] = []
     """The volumes that its records name, and that LVM does not have."""
+    unsaved: dict[str, str] = {}
+    """By pool, why the last backup of its thin metadata failed."""

@@ -151,6 +151,8 @@ class Series(Struct, frozen=True, kw_only=True):
     """The store that takes over when the home is lost."""
     term: int = 0
     """Rises with each change of home. Records that were rebuilt from tags have -1."""
+    rebuilt: float = 0
+    """When that was done."""
     successions: tuple[Succession, ...] = ()
     behind: str = ""
     """The lost home from which these records may not have had the last changes."""

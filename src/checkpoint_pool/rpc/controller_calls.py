@@ -39,6 +39,8 @@ class HookKilled(Call[bool], frozen=True):
     node: str
     hook: str
     job: int
+    age: float
+    """The seconds since the hook began."""
 
 
 class Attend(Call[None], frozen=True):

@@ -42,3 +42,6 @@ def findings(held: Collection[tuple[str, Held]], series: Iterable[Series]) -> It
         for name in each.missing:
             fix = "Run `sckpt verify` on that job's checkpoints, which makes a copy again where there is another"
             yield Finding("volumes", f"the checkpoint's volume {name} is gone", fix, (host,))
+        for pool, why in each.unsaved.items():
+            fix = f"Mend that, and run: sckpt pool backup {pool}"
+            yield Finding("backup", f"the metadata of pool {pool} is not backed up: {why}", fix, (host,))

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from checkpoint_pool.adapters import tasks
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model import places
 from checkpoint_pool.model.units import HOUR, MINUTE
 from checkpoint_pool.rpc.health_calls import BackUp
@@ -21,12 +22,20 @@ def path_of(pool: str) -> Path:
 class Backups:
     def __init__(self, state: State) -> None:
         self._state, self._turns = state, tasks.Locks()
+        self.problems: dict[str, str] = {}
+        """By pool, why its last backup failed."""
 
     async def back_up(self, call: BackUp) -> int:
         volumes = self._state.pool(call.pool)
         await volumes.require_working()
         async with self._turns(call.pool):
-            return await volumes.metadata.back_up(path_of(call.pool))
+            try:
+                count = await volumes.metadata.back_up(path_of(call.pool))
+            except (Failure, OSError) as error:
+                self.problems[call.pool] = str(error)
+                raise Failure(f"cannot back up the metadata of pool {call.pool}: {error}") from None
+            self.problems.pop(call.pool, None)
+            return count
 
     async def run(self) -> None:
         """Every hour, and for at most a twentieth of the time, since copies wait for it."""

@@ -87,7 +87,9 @@ class Checks:
         current = self._catalogue.checkpoint(series.key, checkpoint.number)
         cut = next((of_rank(checkpoint, rank, each.cut) for rank, each in found.items() if each.cut), "")
         if current.state == "checking" and cut:
-            return self.turn_down(checkpoint, cut, never_whole=checkpoint.reason in (*AUTOMATIC, "exit"), **facts)
+            # Tags do not say which files the job ignores, so the verdict must not lead to a removal or an empty start.
+            never_whole = checkpoint.reason in (*AUTOMATIC, "exit") and checkpoint.time > series.rebuilt
+            return self.turn_down(checkpoint, cut, never_whole=never_whole, **facts)
         state = "good" if current.state == "checking" else current.state
         return self._catalogue.change_checkpoint(series.key, checkpoint.number, state=state, **facts)
 

@@ -136,7 +136,9 @@ class Inspection:
                     manifest, finding = await self._look(volumes, call.volume, read)
                 except Damaged as damage:
                     return Finding(damage=str(damage))
-                await self.keep_manifest(call.volume, manifest)
+                # After a lost catalogue, the first checksums are those that would show any damage since.
+                if not await asyncio.to_thread(_stored, call.volume):
+                    await self.keep_manifest(call.volume, manifest)
         return finding
 
     async def examine(self, call: Examine) -> Finding:

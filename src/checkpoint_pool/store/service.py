@@ -86,7 +86,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     routes = server.Routes(
         *(Ledger(state), Switches(state), Crews(catalogue), neighbours, successions, sweep),
         *(Starts(state, checks, endings, dossiers), Grants(state, checks), snapshots, endings),
-        *(Health(state), Stocktaking(state), backups, Examiner(name, config, key)),
+        *(Health(state), Stocktaking(state, backups), backups, Examiner(name, config, key)),
         *(Holding(state, inspection), Transfer(state, inspection), inspection),
         *(
             Reading(state, endings),

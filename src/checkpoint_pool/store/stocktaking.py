@@ -5,12 +5,13 @@ import asyncio
 from checkpoint_pool.adapters.lvm import Urgency, is_ours
 from checkpoint_pool.model.leaks import Held
 from checkpoint_pool.rpc.health_calls import Stocktake
+from checkpoint_pool.store.backups import Backups
 from checkpoint_pool.store.state import State
 
 
 class Stocktaking:
-    def __init__(self, state: State) -> None:
-        self._state, self._catalogue = state, state.catalogue
+    def __init__(self, state: State, backups: Backups) -> None:
+        self._state, self._catalogue, self._backups = state, state.catalogue, backups
 
     async def stocktake(self, call: Stocktake) -> Held:
         state, holdings = self._state, self._catalogue.holdings
@@ -27,4 +28,4 @@ class Stocktaking:
             unknown += (f"{volumes.group.name}/{name}" for name in found - known if is_ours(name))
             stuck += (f"{volumes.group.name}/{name}" for name in found & volumes.unremovable)
         things = {"export": state.exports.target.exports(), "volume": unknown, "stuck volume": stuck}
-        return Held(things, list(holdings.pending()), missing)
+        return Held(things, list(holdings.pending()), missing, self._backups.problems)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from checkpoint_pool.adapters.lvm import LogicalVolume
 from checkpoint_pool.config import Pool
-from checkpoint_pool.errors import Failure
+from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.limits import MOST_KEPT
 from checkpoint_pool.model.options import Keep, Options
 from checkpoint_pool.model.series import Checkpoint, Claim, Run, Series, Volume
@@ -129,6 +129,7 @@ def rebuild(
             size=newest.size,
             home=store,
             term=REBUILT,
+            rebuilt=now,
             run=run if "number" not in fields else replace(run, state="closed", ended=run.started),
             numbered=max((each.number for each in checkpoints), default=0),
             fruitful_epoch=run.epoch,
@@ -144,7 +145,7 @@ def _require_whole(volume: LogicalVolume, fields: Fields) -> None:
     forms = _OF_ALL | (_OF_CHECKPOINTS if "number" in fields else {})
     for name, form in (forms | {name: _OPTIONAL[name] for name in _OPTIONAL.keys() & fields}).items():
         if not re.fullmatch(form, fields.get(name, "")):
-            raise Failure(
+            raise Unavailable(
                 f"cannot rebuild the catalogue: the tag {PREFIX}{name} of {volume.name} is missing or malformed. "
                 f"Mend it with `lvchange --addtag`, or leave the volume out with `--deltag {PREFIX}format={VERSION}`"
             )
