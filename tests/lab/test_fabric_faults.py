@@ -82,19 +82,23 @@ def test_cloned_nodes_that_share_a_host_id_are_told_apart(cluster):
             cluster.run(node, "umount /etc/nvme")
 
 
-def test_a_job_ends_though_its_store_fell_silent_in_the_middle_of_a_freeze(cluster, lab):
+def test_a_node_lets_go_of_a_volume_whose_store_fell_silent_in_the_middle_of_a_freeze(cluster, lab):
     """The log is on the store and the metadata is not, so the freeze waits with the file system's lock held."""
-    script = "echo 1 > state; sckpt save; await go; mkdir new; sync -f .; echo $PWD; await never"
+    script = RESUMING + "await cut; mkdir new; sync -f .; echo $PWD; await never"
     job = cluster.submit(script, "--nodelist=n1", "--checkpoint-when=request")
-    job.has(1)
-    job.go()
+    job.says("ready")
+    job.go("cut")
     job.says("/run/checkpoint-pool/")
     for net in "ab":
         lab.cut("n1", net)
     directory = job.output.split()[-1]
     freezer = cluster.sh("n1", f"setsid fsfreeze --freeze {directory} >/dev/null 2>&1 & echo $!").strip()
     until(lambda: "xfs_ail_push" in cluster.sh("n1", f"cat /proc/{freezer}/stack"), "the freeze to wait", 20)
-    cluster.sh("head", f"scancel {job.id}")
-    job.ends("CANCELLED")
-    until(lambda: not paths(cluster) and cluster.run("n1", f"kill -0 {freezer}").returncode, "the node to let go")
-    assert cluster.read(job.id, "state") == "1\n"
+    # As the agent does when it gives the run up, which here would take minutes.
+    cluster.sh("n1", "nvme disconnect-all", timeout=60)
+    for net in "ab":
+        lab.mend("n1", net)
+    job.says("found 1")
+    job.go()
+    job.ends()
+    assert cluster.run("n1", f"kill -0 {freezer}").returncode

@@ -10,8 +10,9 @@ from sim.workload import facts
 
 
 async def boot(stores=2, copies=2):
-    history.boot(stores, {"pool": copies})
+    config = history.boot(stores, {"pool": copies})
     await asyncio.sleep(8)
+    return config
 
 
 async def until(condition, patience=200, step=0.2):

@@ -273,6 +273,12 @@ def test_an_old_stray_is_not_put_first_though_the_clock_has_stepped_back():
     assert (found.number, found.state) == (3, "passed-over")
 
 
+@pytest.mark.parametrize(("revision", "numbers"), [(7, []), (8, [2])])
+def test_a_copy_is_handed_in_if_the_successor_went_by_older_records(revision, numbers):
+    ours, theirs = dossier(SERIES, [checkpoint(2, "ab")], revision), dossier(HEIR, [checkpoint(2, "b")])
+    assert [each.number for each in succession.strays(ours, theirs, "a")] == numbers
+
+
 def test_a_last_state_is_a_stray_though_the_successor_has_passed_it_over():
     last = checkpoint(3, reason="exit")
     guess = replace(last, state="passed-over", cut_off=True)

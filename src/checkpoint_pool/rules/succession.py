@@ -44,12 +44,14 @@ def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
     """The checkpoints with volumes on `store` of which the better records know nothing. The rest were removed."""
     if own.series.authority == better.series.authority:
         return []
-    later = (each.known for each in better.series.successions if each.term > own.series.term)
-    known = -1 if own.series.term == REBUILT else next(later, -1)
+    later = next((each for each in better.series.successions if each.term > own.series.term), None)
+    known = later.known if later and own.series.term != REBUILT else -1
+    # The successor may have gone by another store's older records, which lack a copy that was made here since.
+    still_kept = {each.volumes for each in better.checkpoints} if later and own.revision >= later.term else set()
     return [
         replace(each, stores=tuple((store,) if store in stores else () for stores in each.stores))
         for each in own.checkpoints
-        if each.number > known
+        if (each.number > known or each.volumes in still_kept)
         and is_unknown(each, better.checkpoints, store)
         # Its other ranks are dropped by now, so it could never be read.
         and not (each.unsealed and each.held_by(store) != set(each.volumes))

@@ -98,6 +98,7 @@ class Checks:
     ) -> Checkpoint:
         series = self._catalogue.series(checkpoint.series)
         state = "passed-over" if never_whole or checkpoint.state == "passed-over" else "bad"
+        facts.setdefault("unverified", ())
         with self._catalogue.together():
             text = f"{checkpoint.ref(series)} is passed over: {why}"
             self._catalogue.note(series, "fallback", text, audience if state == "passed-over" else "owner")
@@ -135,7 +136,8 @@ class Checks:
                         raise Unavailable(
                             f"one copy of {checkpoint.ref(series)} is damaged, and {outlook.problem(store)}"
                         )
-                return self.turn_down(checkpoint, of_rank(checkpoint, rank, next(iter(damage.values()))), verified=None)
+                why, unread = of_rank(checkpoint, rank, next(iter(damage.values()))), set(stores) - damage.keys()
+                return self.turn_down(checkpoint, why, verified=None, unverified=tuple(unread))
         with self._catalogue.together():
             for (rank, store), finding in found.items():
                 if finding.damage:
@@ -147,6 +149,21 @@ class Checks:
                 verify_seconds=time.monotonic() - began,
                 unverified=tuple({each for stores in checkpoint.stores for each in stores if not outlook.is_up(each)}),
             )
+
+    def reconsider(self, series: Series, checkpoint: Checkpoint) -> None:
+        """One that was called bad without some copy being read is read again once that copy is within reach."""
+        outlook = self._state.outlook(series.pool)
+        unread = checkpoint.state == "bad" and checkpoint.files is not None and checkpoint.unverified
+        if unread and all(map(outlook.is_up, checkpoint.unverified)):
+            self._work.start(("again", *checkpoint.volumes), lambda: self._reconsider(checkpoint))
+
+    async def _reconsider(self, checkpoint: Checkpoint) -> Checkpoint:
+        checkpoint = await self.verify(checkpoint)
+        run = self._catalogue.series(checkpoint.series).run
+        # It cannot overrule a run that has begun without it.
+        if checkpoint.verified and checkpoint.state == "bad" and run and run.epoch == checkpoint.epoch:
+            return self._catalogue.change_checkpoint(checkpoint.series, checkpoint.number, state="good", detail="")
+        return checkpoint
 
     def _is_last(self, checkpoint: Checkpoint) -> bool:
         checkpoints = self._catalogue.checkpoints(checkpoint.series)

@@ -73,10 +73,14 @@ class Copies:
         if absent := self._successions.absent(series, checkpoints):
             self._dossiers.lacks(series.key, self._state.name, absent)
             checkpoints = self._catalogue.checkpoints(series.key)
+        for each in checkpoints:
+            self._checks.reconsider(series, each)
         moves = copies.next_moves(outlook, series, checkpoints, self._failed.get(series.key, ()))
         if not moves and self._failed.pop(series.key, set()):
             moves = copies.next_moves(outlook, series, checkpoints)
-        if moves:
+        if moves and not moves[0].adds and any(map(self._state.volumes(series).is_leased, moves[0].checkpoint.volumes)):
+            self._due[series.key] = None  # Somebody may be reading the very copy that is to go.
+        elif moves:
             self._busy += 1
             self._work.start(series.key, partial(self._carry_out, series, checkpoints, moves))
         elif outlook.is_draining(self._state.name) and (heir := stores.heir(outlook, series, checkpoints)):

@@ -193,6 +193,9 @@ class Successions:
                 self._catalogue.change_checkpoint(
                     key, checkpoint.number, volumes=checkpoint.volumes, stores=checkpoint.stores
                 )
+                if checkpoint.state == "bad":
+                    found = tuple(store for places in stray.stores for store in places)
+                    self._catalogue.change_checkpoint(key, checkpoint.number, unverified=found)
                 if checkpoint.detail == succession.PARTIAL and all(checkpoint.stores):
                     self._catalogue.change_checkpoint(key, checkpoint.number, state="checking", detail="", size=None)
                 continue

@@ -1,14 +1,16 @@
 """Deputies that take over without knowing what they have missed."""
 
 import asyncio
+from contextlib import suppress
 
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.rpc.user_calls import SaveJob
-from sim import network
+from checkpoint_pool.rpc.user_calls import SaveJob, Verify
+from sim import filesystem, network, users
 from sim.faults import LOST_AFTER
 from sim.hosts import hosts
 from sim.journal import hears
-from sim.stage import Puppet, ask, boot, cut, until
+from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until
 
 
 async def _lose_the_home_of_a_replaced_deputy(successor_is_away):
@@ -85,3 +87,23 @@ async def a_first_checkpoint_on_a_signal_is_not_acknowledged_behind_the_deputys_
     state, job.mount.has_settled = await job.write(), True
     assert await saving == "1@1"
     await _resumes_only_when_it_is_back(job, home, state)
+
+
+async def a_checkpoint_is_good_again_when_the_store_with_its_sound_copy_returns():
+    await boot()
+    job = await Puppet("1").runs()
+    await job.save(wait=True)
+    save = await job.save(wait=True)
+    await job.finish()
+    home, deputy = job.series.home, job.series.deputy
+    await asyncio.sleep(10)
+    hosts[home].power_off()
+    [volume] = [each for name, each in hosts[deputy].groups["sckpt-pool"].items() if "-c2-" in name]
+    volume.chunks[max(filesystem.data_chunks(volume))][:1] = b"?"
+    assert await hears("takes over", 2 * LOST_AFTER)
+    with suppress(Failure):
+        await ask(Verify(ref(save)))
+    hosts[home].power_on()
+    await asyncio.sleep(60)
+    assert [each.state for each in job.dossier.checkpoints if each.number == save.number] == ["good"]
+    assert (await as_user(users.fetch(ref(save))))[1] == files(save)

@@ -2,9 +2,12 @@
 
 import asyncio
 
+from checkpoint_pool.rpc.client import Cluster
+from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove
 from checkpoint_pool.store.inspection import MANIFESTS
 from sim import thin, users
+from sim.faults import KEY
 from sim.hosts import hosts
 from sim.stage import Puppet, as_user, ask, boot, files, ref, until, upset_lvm, volumes
 
@@ -102,3 +105,20 @@ async def retention_keeps_the_last_copied_checkpoint_during_the_next_copy():
     assert job.numbers == [1, 2]
     await until(lambda: job.numbers == [2], 30)
     await job.finish()
+
+
+async def a_drain_does_not_move_the_copy_that_a_get_is_reading():
+    config = await boot()
+    job = await Puppet("1").runs()
+    save = await job.save(wait=True)
+    await job.finish()
+    home = job.series.home
+
+    async def midway():
+        await Cluster(config, KEY).store(home).ask(Drain("pool", True))
+        await asyncio.sleep(30)
+        [checkpoint] = [each for each in job.dossier.checkpoints if each.number == save.number]
+        assert home in checkpoint.stores[0]
+
+    assert (await as_user(users.fetch(ref(save), midway)))[1] == files(save)
+    await until(lambda: not any("-c1-" in name for name in volumes(home)))
