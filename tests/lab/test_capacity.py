@@ -89,6 +89,7 @@ class TestSmallPools:
 
     @pytest.mark.story
     def test_one_user_floods_the_pool_and_anothers_job_and_checkpoints_survive(self, small):
+        small.sh("store2", "dmesg --clear")
         victim = small.submit(
             """set -e
             for step in 1 2; do head -c 10M /dev/urandom > model; sckpt save --wait; done

@@ -114,7 +114,11 @@ def follow_advice():
         advice = re.search(r"`sckpt verify (\S+)` checks it again", job.comment)
         saves = [each for each in facts.saves if each.line == job.script.line]
         removed = any(facts.states[each.state].removed for each in saves)
-        if advice and job.held and removed and all(each.forfeited for each in saves):
+        spoilt = [number for number, each in facts.states.items() if each.line == job.script.line and each.forfeited]
+        # Retention may have removed a save for newer ones that are spoilt now.
+        spared = [each for each in saves if not each.forfeited and sum(n > each.state for n in spoilt) < each.keep]
+        if advice and job.held and removed and not spared:
+            give_up(spoilt)
             Process(hosts["login"], "user", slurm.UID).run(_try(Remove(parse_ref(advice[1]))))
 
 

@@ -75,7 +75,13 @@ class Editing:
                     f"{checkpoint.ref(series)} is pinned, but only on {series.home} for now: {error}. "
                     f"If {series.home} is lost before {series.deputy} is back, pin it again"
                 ) from None
-        return checkpoint_report(self._state.outlook(series.pool), series, checkpoint)
+        outlook = self._state.outlook(series.pool)
+        if call.pinned and series.behind and not all(any(map(outlook.is_up, each)) for each in checkpoint.stores):
+            raise Failure(
+                f"{checkpoint.ref(series)} is pinned, but it is out of reach, and {series.behind} may have removed it "
+                f"before it was lost. When that is back, run: sckpt verify {checkpoint.ref(series)}"
+            )
+        return checkpoint_report(outlook, series, checkpoint)
 
     def _expire_in(self, series: Series, seconds: float) -> Series:
         self._state.wake()

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.rpc.user_calls import SaveJob, Verify
+from checkpoint_pool.rpc.user_calls import Pin, SaveJob, Verify
 from sim import filesystem, network, users
 from sim.faults import LOST_AFTER
 from sim.hosts import hosts
 from sim.journal import hears
-from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until
+from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until, upset_lvm
 
 
 async def _lose_the_home_of_a_replaced_deputy(successor_is_away):
@@ -107,3 +107,30 @@ async def a_checkpoint_is_good_again_when_the_store_with_its_sound_copy_returns(
     await asyncio.sleep(60)
     assert [each.state for each in job.dossier.checkpoints if each.number == save.number] == ["good"]
     assert (await as_user(users.fetch(ref(save))))[1] == files(save)
+
+
+async def a_pin_does_not_vouch_for_a_checkpoint_that_only_the_lost_home_had():
+    await boot(stores=3)
+    job = await Puppet("1").runs()
+    await job.save(wait=True)
+    home, deputy = job.series.home, job.series.deputy
+    upset_lvm("fails", "cloning", "-c2-", times=1000)
+    save = await job.save()
+    await until(lambda: any(each.number == 2 and each.state == "good" for each in job.dossier.checkpoints))
+    await asyncio.sleep(2)
+    cut(home, deputy)
+    await asyncio.sleep(15)
+    hosts[home].power_off()
+    assert await hears("takes over", 2 * LOST_AFTER)
+    await asyncio.sleep(10)
+    said = ""
+    try:
+        await ask(Pin(ref(save), True))
+    except Failure as failure:
+        said = str(failure)
+    assert "may have removed it" in said, said
+    upset_lvm(None, "")
+    network.cuts.clear()
+    hosts[home].power_on()
+    await job.runs(2)
+    await job.finish()
