@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from checkpoint_pool.lab.product import read_tree
 
 CHECKOUT = Path(__file__).parents[2]
@@ -18,7 +16,6 @@ def install(folder, requirement):
     return next(folder.glob("lib/*/site-packages/checkpoint_pool"))
 
 
-@pytest.mark.story
 def test_the_demo_plays_from_a_wheel(cluster, tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, CHECKOUT], check=True)
     package = install(tmp_path / "venv", next(tmp_path.glob("*.whl")))

@@ -89,8 +89,8 @@ class TestCommands:
         until(lambda: f"job{job.id}-" not in shared_cluster.sh("store1", "lvs"), "its volumes to go")
 
 
-@pytest.mark.story
 class TestAcrossJobs:
+    @pytest.mark.story
     def test_jobs_of_one_name_take_turns_and_go_on_from_each_other(self, shared_cluster):
         name = f"model-{secrets.token_hex(3)}"
         option = f"--checkpoint-name={name}"
