@@ -30,7 +30,8 @@ def pool(cluster, name, user="user1"):
 
 class TestSmallPools:
     @pytest.fixture(scope="class")
-    def small(self, shared_cluster):
+    @classmethod
+    def small(cls, shared_cluster):
         cluster = shared_cluster
         pools = {
             "small": SMALL,

@@ -35,6 +35,7 @@ def test_a_job_goes_on_when_lvm_is_killed_before_any_of_its_steps(cluster):
     cluster.sh("store1", "rm -f /run/killed-lvm; install /dev/stdin /usr/local/sbin/lvm", input=WRAPPER.encode())
     try:
         job = cluster.submit(SAVING, "--checkpoint-when=request", "--checkpoint-keep=1")
+        job.says("new, empty volume")
         for step, (at, command) in enumerate(points, 1):
             cluster.sh("store1", f"echo '{at} {command}' > /run/kill-lvm")
             job.go(step)
