@@ -109,7 +109,10 @@ async def get_everything():
 
 
 def follow_advice():
-    """A job is rightly held when a disaster has spoilt the only checkpoint that its owner has not removed."""
+    """A job is rightly held when a disaster has spoilt the only checkpoint that its owner has not removed.
+
+    So is one whose first snapshot lacks a rank after a lost catalogue, since that rank may have been there.
+    """
     for job in slurm.queue.values():
         advice = re.search(r"`sckpt verify (\S+)` checks it again", job.comment)
         saves = [each for each in facts.saves if each.line == job.script.line]
@@ -117,7 +120,7 @@ def follow_advice():
         spoilt = [number for number, each in facts.states.items() if each.line == job.script.line and each.forfeited]
         # Retention may have removed a save for newer ones that are spoilt now.
         spared = [each for each in saves if not each.forfeited and sum(n > each.state for n in spoilt) < each.keep]
-        if advice and job.held and removed and not spared:
+        if advice and job.held and (removed or not saves) and not spared:
             give_up(spoilt)
             Process(hosts["login"], "user", slurm.UID).run(_try(Remove(parse_ref(advice[1]))))
 

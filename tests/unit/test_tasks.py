@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import threading
 
 import pytest
@@ -149,3 +150,22 @@ async def test_a_cycle_survives_failures_and_misses_no_wake(caplog):
     await asyncio.sleep(0.01)
     running.cancel()
     assert (len(steps), caplog.messages) == (4, ["the store is away"])
+
+
+def test_shielded_work_that_fails_after_its_caller_has_gone_logs_nothing():
+    async def story():
+        complaints, may_fail = [], asyncio.Event()
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
+
+        async def work():
+            await may_fail.wait()
+            raise OSError("late")
+
+        tasks.shielded(work()).cancel()
+        may_fail.set()
+        for _ in range(5):
+            await asyncio.sleep(0)
+        gc.collect()
+        return complaints
+
+    assert asyncio.run(story()) == []

@@ -36,6 +36,13 @@ def in_thread(function: Callable[..., T], *arguments: object) -> asyncio.Future[
     return result
 
 
+def shielded(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    """It goes on when its caller is cancelled, and then its failure is no news."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return asyncio.shield(task)
+
+
 def spawn(work: Coroutine[Any, Any, T], what: str) -> asyncio.Task[T]:
     """Starts a task, keeps it alive, and logs its failure."""
 

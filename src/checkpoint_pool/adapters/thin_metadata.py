@@ -36,7 +36,7 @@ class Metadata:
                 yield f"/dev/mapper/{self._group.mapping('_tmeta')}"
             finally:
                 with suppress(commands.CommandFailed):
-                    await asyncio.shield(tell("release_metadata_snap"))
+                    await tasks.shielded(tell("release_metadata_snap"))
 
     @reads("thin_delta")
     async def delta(self, older: int | None, newer: int) -> list[Extent]:

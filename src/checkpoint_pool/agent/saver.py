@@ -119,7 +119,7 @@ class Saver:
                 continue
             self._nudged = False
             try:
-                checkpoint = await asyncio.shield(self._take_if_ripe(watcher.writes.when))
+                checkpoint = await tasks.shielded(self._take_if_ripe(watcher.writes.when))
             except (Failure, OSError) as failure:
                 self._note_obstacle(str(failure))
                 checkpoint = None

@@ -1,6 +1,5 @@
 """One pool's thin volumes: making them, holding them while they are read, and removing them."""
 
-import asyncio
 import errno
 import re
 import secrets
@@ -222,7 +221,7 @@ class Volumes:
             try:
                 yield directory
             finally:
-                await asyncio.shield(self._close(volume, directory))
+                await tasks.shielded(self._close(volume, directory))
 
     async def _close(self, volume: str, directory: Path) -> None:
         async with self._locks(volume):
