@@ -30,17 +30,18 @@ def in_thread(function: Callable[..., T], *arguments: object) -> asyncio.Future[
             future.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    result = asyncio.wrap_future(future)
-    # When it fails after its caller has given up, that is no news.
-    result.add_done_callback(lambda _: result.cancelled() or result.exception())
-    return result
+    return _unattended(asyncio.wrap_future(future))
 
 
 def shielded(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-    """It goes on when its caller is cancelled, and then its failure is no news."""
-    task = asyncio.create_task(work)
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())
-    return asyncio.shield(task)
+    """It goes on when its caller is cancelled."""
+    return asyncio.shield(_unattended(asyncio.create_task(work)))
+
+
+def _unattended(result: asyncio.Future[T]) -> asyncio.Future[T]:
+    """When it fails after its caller has given up, that is no news."""
+    result.add_done_callback(lambda _: result.cancelled() or result.exception())
+    return result
 
 
 def spawn(work: Coroutine[Any, Any, T], what: str) -> asyncio.Task[T]:

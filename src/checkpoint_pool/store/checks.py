@@ -11,6 +11,7 @@ from checkpoint_pool.model.series import Audience, Checkpoint, Series
 from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.holder_calls import Describe, Examine, Finding, Seal
 from checkpoint_pool.rules import resume
+from checkpoint_pool.rules.outlook import Outlook
 from checkpoint_pool.rules.retention import AUTOMATIC
 from checkpoint_pool.store.catalogue import Gone
 from checkpoint_pool.store.state import State
@@ -150,9 +151,8 @@ class Checks:
                 unverified=tuple({each for stores in checkpoint.stores for each in stores if not outlook.is_up(each)}),
             )
 
-    def reconsider(self, series: Series, checkpoint: Checkpoint) -> None:
+    def reconsider(self, checkpoint: Checkpoint, outlook: Outlook) -> None:
         """One that was called bad without some copy being read is read again once that copy is within reach."""
-        outlook = self._state.outlook(series.pool)
         unread = checkpoint.state == "bad" and checkpoint.files is not None and checkpoint.unverified
         if unread and all(map(outlook.is_up, checkpoint.unverified)):
             self._work.start(("again", *checkpoint.volumes), lambda: self._reconsider(checkpoint))

@@ -74,7 +74,7 @@ class Copies:
             self._dossiers.lacks(series.key, self._state.name, absent)
             checkpoints = self._catalogue.checkpoints(series.key)
         for each in checkpoints:
-            self._checks.reconsider(series, each)
+            self._checks.reconsider(each, outlook)
         moves = copies.next_moves(outlook, series, checkpoints, self._failed.get(series.key, ()))
         if not moves and self._failed.pop(series.key, set()):
             moves = copies.next_moves(outlook, series, checkpoints)

@@ -87,8 +87,10 @@ class Exports:
                 self._count(export, -1)
                 self._holdings.drop_export(name)
             await self._close(name)
-            served = {node for each in self.records.values() for node in each.nodes} if export else set()
-            for node in set(export.nodes if export else ()) - served:
+            if export is None:
+                return
+            served = {node for each in self.records.values() for node in each.nodes}
+            for node in set(export.nodes) - served:
                 self._secrets.pop(node, None)
                 self._holdings.set_fact(f"secret/{node}", None)
 
