@@ -18,6 +18,7 @@ from checkpoint_pool.config import Pool
 from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model.manifest import BLOCK, Entry, Manifest, normalised, shown
 from checkpoint_pool.store import tags
+from checkpoint_pool.store.rebuilding import rebuild
 from checkpoint_pool.trees import formats, ranks
 from checkpoint_pool.trees.layout import lay_out
 from checkpoint_pool.trees.request import decode_request, encode_request
@@ -103,7 +104,7 @@ def test_a_request_for_blocks_stays_inside_the_files(request):
 def test_a_volume_of_ours_is_rebuilt_or_named(words):
     volume = LogicalVolume("c3", 1, frozenset(tags.PREFIX + word for word in words.split(" ")))
     try:
-        rebuilt = tags.rebuild("store1", "fast", Pool(("store1",)), [volume], 7)
+        rebuilt = rebuild("store1", "fast", Pool(("store1",)), [volume], 7)
     except Failure as failure:
         rebuilt = "of c3 is missing or malformed" in str(failure)
     assert rebuilt or "sckpt.format=1" not in volume.tags

@@ -21,10 +21,12 @@ from checkpoint_pool.model.ref import NAME, Ref
 from checkpoint_pool.model.series import Checkpoint, Claim, Files, Run, Series, Succession, Terms, Verdict, Volume
 from checkpoint_pool.model.units import DAY, GIB
 from checkpoint_pool.rules import retention
+from checkpoint_pool.rules.stores import held_for_run
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.catalogue import Catalogue, Gone
 from checkpoint_pool.store.database import VERSION
 from checkpoint_pool.store.holdings import Exported, Pending
+from checkpoint_pool.store.rebuilding import rebuild
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 
@@ -288,7 +290,7 @@ def test_tags_give_back_owner_order_state_and_pins(name, states, random):
     volumes.append(LogicalVolume("pool", GIB, frozenset()))
     random.shuffle(volumes)
 
-    [(rebuilt, found)] = tags.rebuild("store1", "fast", POOL, volumes, now=77.0)
+    [(rebuilt, found)] = rebuild("store1", "fast", POOL, volumes, now=77.0)
     assert (rebuilt.key, rebuilt.claim, rebuilt.title) == ("k1", series.claim, series.title)
     assert (rebuilt.epoch, rebuilt.run.state, rebuilt.run.node, rebuilt.numbered) == (2, "lost", "n1", len(states))
     assert [replace(each, detail="") for each in found] == [
@@ -300,7 +302,7 @@ def test_tags_give_back_owner_order_state_and_pins(name, states, random):
 def test_tags_of_format_1_are_read():
     words = "format=1 series=k1 uid=1001 gid=100 job=812_7 claim=820/ab epoch=1 time=5 number=3 reason=save state=good"
     volume = LogicalVolume("c3", GIB, frozenset(f"sckpt.{word}" for word in [*words.split(), "pinned=1"]))
-    [(series, checkpoints)] = tags.rebuild("store1", "fast", POOL, [volume], now=77.0)
+    [(series, checkpoints)] = rebuild("store1", "fast", POOL, [volume], now=77.0)
     assert (series.claim, series.run.state, checkpoints) == (SERIES.claim, "closed", [checkpoint(3, pinned=True)])
 
 
@@ -329,6 +331,22 @@ def test_tags_give_back_the_ranks_that_a_store_has(here, random):
         if here[rank]
     ]
     random.shuffle(volumes)
-    [(series, found)] = tags.rebuild("store1", "fast", POOL, volumes, now=77.0)
+    [(series, found)] = rebuild("store1", "fast", POOL, volumes, now=77.0)
     assert series.options.layout == "per-node"
     assert found == [replace(saved, volumes=tuple(name * each for name, each in zip(names, here, strict=True)))]
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(1, 3), st.integers(0, 3), st.integers(5, 6)), min_size=1, max_size=10))
+def test_a_rebuild_names_every_volume_once_and_resumes_only_from_the_last_with_a_number(places):
+    volumes = []
+    for index, (epoch, number, time) in enumerate(places):
+        saved, run = replace(checkpoint(number), epoch=epoch, time=time), replace(RUN, epoch=epoch, started=time)
+        labels = tags.of_checkpoint(SERIES, saved, 0) if number else tags.of_run(SERIES, run, 0)
+        volumes.append(LogicalVolume(f"v{index}", GIB, frozenset(labels)))
+    [(series, found)] = rebuild("store1", "fast", POOL, volumes, now=77.0)
+    named = [*held_for_run(series.run, "store1"), *(name for each in found for name in each.volumes)]
+    assert sorted(named) == sorted(each.name for each in volumes)
+    assert len({each.number for each in found}) == len(found)
+    latest = {number: (epoch, time) for epoch, number, time in sorted(places) if number}
+    assert {each.number: (each.epoch, each.time) for each in found if each.state != "passed-over"} == latest

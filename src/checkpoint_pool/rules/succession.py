@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from checkpoint_pool.model.series import Checkpoint, Dossier, Series, Succession
+from checkpoint_pool.rules.stores import held_for_run
 
 REBUILT = -1
 """The term of records that were rebuilt from tags. Any others are better."""
@@ -48,6 +49,7 @@ def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
     known = later.known if later and own.series.term != REBUILT else -1
     # The successor may have gone by another store's older records, which lack a copy that was made here since.
     still_kept = {each.volumes for each in better.checkpoints} if later and own.revision >= later.term else set()
+    running = held_for_run(better.series.run, store)
     return [
         replace(each, stores=tuple((store,) if store in stores else () for stores in each.stores))
         for each in own.checkpoints
@@ -55,6 +57,7 @@ def strays(own: Dossier, better: Dossier, store: str) -> list[Checkpoint]:
         and is_unknown(each, better.checkpoints, store)
         # Its other ranks are dropped by now, so it could never be read.
         and not (each.unsealed and each.held_by(store) != set(each.volumes))
+        and not (each.unsealed and own.series.term == REBUILT and running & set(each.volumes))
     ]
 
 

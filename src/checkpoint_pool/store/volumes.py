@@ -22,6 +22,7 @@ from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.units import HOUR
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.catalogue import Catalogue
+from checkpoint_pool.store.rebuilding import rebuild
 
 _THROWAWAY = re.compile(r"(blank-[0-9]+|probe|job[0-9_]+-peer[0-9]+)-[0-9a-f]{6}")
 
@@ -112,7 +113,7 @@ class Volumes:
     def _rebuild(self, found: dict[str, LogicalVolume]) -> None:
         leftovers = [name for name, each in found.items() if _THROWAWAY.fullmatch(name) or tags.ARRIVING in each.tags]
         self._holdings.condemn(self.name, leftovers)
-        for series, checkpoints in tags.rebuild(self._store, self.name, self.pool, found.values(), time.time()):
+        for series, checkpoints in rebuild(self._store, self.name, self.pool, found.values(), time.time()):
             self._catalogue.put(series)
             for checkpoint in checkpoints:
                 self._catalogue.add(checkpoint)

@@ -89,3 +89,28 @@ async def a_removed_series_that_comes_back_from_its_tags_gets_a_real_copy():
     await asyncio.sleep(30)
     [checkpoint] = observer.dossiers(hosts[deputy])[job.key].checkpoints
     assert checkpoint.held_by(deputy)
+
+
+async def _an_earlier_run_outlives_its_catalogue(stores, copies):
+    await boot(stores, copies)
+    job = await Puppet("1").runs()
+    save, store = await job.save(wait=True), job.series.run.volumes[0].store
+    met = upset_lvm("fails", "removal", "-run1-", store, times=1000)
+    job.job.requeue()
+    await job.runs(2)
+    await until(lambda: met)
+    _lose_catalogue(store)
+    upset_lvm(None, "")
+    await asyncio.sleep(60)
+    [left] = [each for each in job.dossier.checkpoints if each.volumes == (met[0],)]
+    assert left.state == "passed-over"
+    assert set(job.found[1:]) == {save.state}
+    await job.finish()
+
+
+async def an_earlier_runs_volume_is_recorded_by_a_rebuild():
+    await _an_earlier_run_outlives_its_catalogue(1, 1)
+
+
+async def an_earlier_runs_volume_is_handed_in_after_a_rebuild():
+    await _an_earlier_run_outlives_its_catalogue(2, 2)
