@@ -29,7 +29,8 @@ PLAIN = [
     "PrologFlags=Alloc,DeferBatch",
 ]
 PROGRAMS = (
-    "systemctl scontrol bash fsfreeze modprobe python3 true lvm dmsetup thin_check thin_delta thin_dump mkfs.xfs ss"
+    "systemctl scontrol bash fsfreeze modprobe python3 true lvm dmsetup mkfs.xfs ss "
+    "thin_check thin_delta thin_dump thin_ls thin_restore"
 )
 OLD, NEW = "0x160508", "0x180b05"
 

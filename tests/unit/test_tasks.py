@@ -169,3 +169,20 @@ def test_shielded_work_that_fails_after_its_caller_has_gone_logs_nothing():
         return complaints
 
     assert asyncio.run(story()) == []
+
+
+@in_loop
+async def test_one_owner_fills_only_half_of_the_places():
+    shares, inside, go_on = tasks.Shares(2), [], asyncio.Event()
+
+    async def work(owner):
+        async with shares(owner):
+            inside.append(owner)
+            await go_on.wait()
+
+    waiting = [asyncio.create_task(work(owner)) for owner in ["greedy"] * 50 + ["second", "third", "fourth"]]
+    await asyncio.sleep(0)
+    assert inside == ["greedy", "greedy", "second", "third"]
+    go_on.set()
+    await asyncio.gather(*waiting)
+    assert inside[4] == "fourth"

@@ -17,6 +17,7 @@ from checkpoint_pool.adapters import commands, interfaces, mounts, plugin, slurm
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.checkup import Brief, Facts, Nfs
+from checkpoint_pool.model.programs import PROGRAMS
 
 _HOOKS = {"controller": ("PrologSlurmctld", "EpilogSlurmctld"), "node": ("Prolog", "Epilog")}
 
@@ -98,11 +99,10 @@ def _needs(host: str, brief: Brief, config: Config) -> tuple[set[str], set[str]]
     transports = {config.stores[name].transport for name in stores & config.stores.keys()}
     if brief.role == "node":
         modules = {*systems, *(f"nvme-{each}" for each in transports), "nfsd", "nfsv4"}
-        return modules, {"bash", "fsfreeze", "modprobe", "exportfs"}
+        return modules, {*PROGRAMS["node"], "exportfs"}
     if brief.role == "store":
-        programs = {"lvm", "dmsetup", "thin_check", "thin_delta", "thin_dump", "modprobe", "ss"}
         modules = {*systems, *(f"nvmet-{each}" for each in transports), "dm-thin-pool"}
-        return modules, programs.union(*(mounts.MAKERS[each] for each in systems))
+        return modules, set(PROGRAMS["store"]).union(*(mounts.MAKERS[each] for each in systems))
     return set(), set()
 
 

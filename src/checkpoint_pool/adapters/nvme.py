@@ -29,7 +29,7 @@ class Connection(Struct, frozen=True):
 def _read(attribute: Path | str) -> str:
     try:
         with open(attribute, "rb", buffering=0) as file:
-            return file.read(4096).decode().strip()
+            return file.read(4096).decode(errors="replace").strip()
     except OSError:  # It is being deleted.
         return ""
 

@@ -95,6 +95,18 @@ class Locks:
             yield
 
 
+class Shares:
+    """Each key may fill `holders` places, which is half of them."""
+
+    def __init__(self, holders: int) -> None:
+        self._own, self._all = Locks(holders), asyncio.Semaphore(2 * holders)
+
+    @asynccontextmanager
+    async def __call__(self, key: Hashable) -> AsyncIterator[None]:
+        async with self._own(key), self._all:
+            yield
+
+
 class Cycle:
     """Repeats a step for ever. The step gives the seconds until its next turn, and `wake` brings that forward."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from checkpoint_pool.adapters.output import reading
 from checkpoint_pool.drill.exercise import Drill, story_of
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model import places
@@ -42,7 +43,8 @@ async def measure(drill: Drill, pool: str, size: int) -> Measurement:
         result.node, result.store = story.runs[-1].node, story.series.store
         if not label.startswith("["):
             raise Failure(label)
-        result.speed = Speed(*json.loads(label))
+        with reading("fio"):
+            result.speed = Speed(*map(float, json.loads(label)))
         fix = "Compare with fio on the store's own devices, and look at the fabric's speed and load"
         result.findings = [
             Finding("fio", f"pool {pool} is too slow: {each}", fix, (result.node, result.store))

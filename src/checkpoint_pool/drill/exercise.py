@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from checkpoint_pool.adapters.commands import User
+from checkpoint_pool.adapters.output import reading
 from checkpoint_pool.adapters.slurm import Slurm
 from checkpoint_pool.config import Config
 from checkpoint_pool.drill.results import Result, Workload
@@ -94,8 +95,9 @@ class Drill:
         await self._until(result, f"resume in {result.alternate}", lambda _, story: _has_resumed(story))
         result.restart = round(time.monotonic() - released, 1)
         story = await self._until(result, "read its files", lambda _, story: bool(story.checkpoints[-1].label))
-        reads = json.loads(story.checkpoints[-1].label)
-        result.useful_cold, result.useful_warm = (round(result.restart + reads[kind], 2) for kind in ("cold", "warm"))
+        with reading("the drill's job"):
+            reads = json.loads(story.checkpoints[-1].label)
+            result.useful_cold, result.useful_warm = (round(result.restart + reads[at], 2) for at in ("cold", "warm"))
         result.node = story.runs[-1].node
         if result.node in own:
             result.findings.append(f"every node of {result.alternate} is also in {result.partition}")

@@ -8,12 +8,9 @@ from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.install.files import place
 from checkpoint_pool.install.plan import Plan
 from checkpoint_pool.model import places
+from checkpoint_pool.model.programs import PROGRAMS
 from checkpoint_pool.rpc.tls import ClusterKey
 
-_PROGRAMS = {
-    "node": ("bash", "fsfreeze", "modprobe"),
-    "store": ("lvm", "dmsetup", "thin_check", "thin_delta", "thin_dump", "modprobe", "ss"),
-}
 _NOBODY = commands.User(65534, 65534)
 
 
@@ -26,7 +23,7 @@ def configuration(plan: Plan) -> None:
 
 
 def programs(plan: Plan, roles: set[str]) -> None:
-    for program in ("systemctl", *(program for role in sorted(roles) for program in _PROGRAMS.get(role, ()))):
+    for program in ("systemctl", *(program for role in sorted(roles) for program in PROGRAMS.get(role, ()))):
         plan.root.require(program)
     if "store" in roles and (path := plan.root.at(places.CONFIG)).exists():
         for kind in sorted({pool.file_system for pool in config.load(path).pools.values()}):

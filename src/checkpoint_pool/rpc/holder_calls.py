@@ -98,6 +98,7 @@ class Describe(InPool[Finding], frozen=True):
     volume: str
     earlier: str | None
     ignore: tuple[str, ...]
+    owner: int = 0
 
 
 class Examine(InPool[Finding], frozen=True):
@@ -105,6 +106,7 @@ class Examine(InPool[Finding], frozen=True):
 
     limit: ClassVar[float | None] = None
     volume: str
+    owner: int = 0
 
 
 class Read(InPool[None], frozen=True):

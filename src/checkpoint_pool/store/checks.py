@@ -70,7 +70,9 @@ class Checks:
             if checkpoint.unsealed:
                 await holder.ask(Seal(series.pool, volume, None))
             return await holder.ask(
-                Describe(series.pool, volume, earlier_volume(good, rank, store), series.options.ignore)
+                Describe(
+                    series.pool, volume, earlier_volume(good, rank, store), series.options.ignore, series.claim.uid
+                )
             )
 
         async with self._state.locks((series.key, "manifest")):
@@ -123,7 +125,9 @@ class Checks:
             self._catalogue.require_home(series)
             found = await replies(
                 {
-                    (rank, store): self._state.store(store).ask(Examine(series.pool, checkpoint.volumes[rank]))
+                    (rank, store): self._state.store(store).ask(
+                        Examine(series.pool, checkpoint.volumes[rank], series.claim.uid)
+                    )
                     for rank, stores in enumerate(checkpoint.stores)
                     for store in filter(outlook.is_up, stores)
                 }

@@ -54,8 +54,8 @@ class Inspection:
     def __init__(self, state: State) -> None:
         self._state = state
         self._locks = tasks.Locks()
-        self._describing = asyncio.Semaphore(max(2, (os.cpu_count() or 1) // 4))
-        self._verifying = asyncio.Semaphore(max(4, (os.cpu_count() or 1) // 2))
+        self._describing = tasks.Shares(max(2, (os.cpu_count() or 1) // 4))
+        self._verifying = tasks.Shares(max(4, (os.cpu_count() or 1) // 2))
         self._samples: OrderedDict[str, bytes] = OrderedDict()
         self._growth: dict[str, tuple[str | None, int]] = {}
 
@@ -131,7 +131,7 @@ class Inspection:
             return manifest, Finding(cut=cut, size=manifest.size, files=manifest.files, changed=changed)
 
         with volumes.lease(call.volume):
-            async with self._describing, self._locks(call.volume):
+            async with self._describing(call.owner), self._locks(call.volume):
                 try:
                     manifest, finding = await self._look(volumes, call.volume, read)
                 except Damaged as damage:
@@ -145,19 +145,21 @@ class Inspection:
         volumes = self._state.pool(call.pool)
         try:
             with volumes.lease(call.volume):
-                await self.compare(volumes, call.volume, await self.manifest(volumes, call.volume), None)
+                await self.compare(volumes, call.volume, await self.manifest(volumes, call.volume), None, call.owner)
         except Damaged as damage:
             return Finding(damage=str(damage))
         return Finding()
 
-    async def compare(self, volumes: Volumes, volume: str, manifest: Manifest, trusted: str | None) -> None:
-        """Raises `Damaged`. Files that the volume shares with `trusted` are not read."""
+    async def compare(
+        self, volumes: Volumes, volume: str, manifest: Manifest, trusted: str | None, owner: int | None
+    ) -> None:
+        """Raises `Damaged`. Files that the volume shares with `trusted` are not read. A copy has no `owner`."""
 
         def read(root: Path) -> None:
             if damage := checksums.damage(root, manifest, _stored(trusted)):
                 raise Refused(damage)
 
-        async with self._verifying:
+        async with self._verifying(owner):
             await self._look(volumes, volume, read)
 
     async def measure(self, call: Measure) -> int:

@@ -124,7 +124,7 @@ class Transfer:
                 manifest = await asyncio.to_thread(Manifest.decode, encoded)
                 try:
                     await self._inspection.compare(
-                        volumes, call.volume, manifest, arrival.base if call.check == "new" else None
+                        volumes, call.volume, manifest, arrival.base if call.check == "new" else None, owner=None
                     )
                 except Damaged as damage:
                     self._holdings.condemn(call.pool, [call.volume])
