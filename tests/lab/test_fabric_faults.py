@@ -5,6 +5,11 @@ from driver import until
 RESUMING = 'first || { echo "found $(cat state)"; await go; exit; }; echo 1 > state; sckpt save; echo ready; '
 
 
+def namespaces(cluster):
+    lines = cluster.sh("n1", "grep -H . /sys/class/nvme-subsystem/*/nvme*n1/uuid").splitlines()
+    return {line.split("/")[-2]: line.partition(":")[2] for line in lines}
+
+
 def paths(cluster, node="n1"):
     return cluster.sh(node, "cat /sys/class/nvme/*/state 2>/dev/null; true").split()
 
@@ -38,7 +43,7 @@ def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices
     """The agent sets no such limit, but a site's udev rule may."""
     job = cluster.submit(RESUMING + "await never", "--nodelist=n1")
     job.says("ready")
-    names = cluster.sh("n1", "ls /sys/class/nvme").split()
+    [(name, uuid)] = namespaces(cluster).items()
     limits = "/sys/class/nvme/*/ctrl_loss_tmo"
     assert cluster.sh("n1", f"cat {limits}").split() == ["off", "off"]
     cluster.sh("n1", f"systemctl stop sckpt-agent; echo 2 | tee {limits}")
@@ -52,7 +57,7 @@ def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices
     other = cluster.submit("echo other > state; echo ready; await go; sckpt save", "--nodelist=n1", user="user2")
     other.says("ready")
     job.says("found 1")
-    assert set(names) <= set(cluster.sh("n1", "ls /sys/class/nvme").split())
+    assert namespaces(cluster)[name] != uuid
     job.go()
     job.ends()
     other.go()

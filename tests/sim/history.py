@@ -81,7 +81,7 @@ async def _to_its_end(story):
         if observer.disasters:
             users.follow_advice()
         serving = all(host.listeners for host in hosts.values())
-        calm = calm + 1 if serving and not checker.broken(observer.look()) else 0
+        calm = calm + 1 if serving and not users.are_busy() and not checker.broken(observer.look()) else 0
     if calm < 2:
         return checker.of_history(facts) or checker.broken(observer.look())
     await Process(hosts["login"], "user", slurm.UID).run(users.get_everything())

@@ -20,6 +20,7 @@ from sim.workload import facts, is_nameable, named, names
 
 findings = []
 """What users saw that breaks a promise."""
+commands = []
 
 
 async def _try(call):
@@ -130,7 +131,12 @@ def run(command):
     if saves := [each for each in facts.saves if is_nameable(each.line)][-4:]:
         save = dice.choice(saves)
         named.add(save.line)
-        Process(hosts["login"], "user", slurm.UID).run(command(save))
+        commands.append(Process(hosts["login"], "user", slurm.UID).run(command(save)))
+
+
+def are_busy():
+    """A slow `get` keeps its checkpoint from retention."""
+    return any(not task.done() and task.get_coro().__name__ == "get" for task in commands)
 
 
 def act():

@@ -181,7 +181,7 @@ def test_only_the_home_changes_a_series(catalogue, tmp_path):
     follower = Catalogue(tmp_path / "follower.db", "store2")
     follower.adopt(catalogue.dossier("k1"), [])
     with pytest.raises(Failure, match="kept by store1"):
-        follower.change_checkpoint("k1", 1, pinned=True)
+        follower.change_checkpoint(checkpoint(1), pinned=True)
     assert (follower.checkpoints("k1"), follower.held("k1")) == (catalogue.checkpoints("k1"), {"c1"})
     catalogue.discard(SERIES, checkpoint(1))
     follower.adopt(catalogue.dossier("k1"), [])
@@ -249,9 +249,9 @@ def test_expiry_waits_for_a_copy(catalogue):
 
 def test_only_changes_that_show_in_tags_call_for_new_ones(catalogue):
     catalogue.add(checkpoint(1))
-    catalogue.change_checkpoint("k1", 1, state="good", size=5)
+    catalogue.change_checkpoint(checkpoint(1), state="good", size=5)
     assert catalogue.mistagged() == []
-    catalogue.change_checkpoint("k1", 1, pinned=True)
+    catalogue.change_checkpoint(checkpoint(1), pinned=True)
     assert catalogue.mistagged() == [SERIES]
 
 

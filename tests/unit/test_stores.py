@@ -279,6 +279,14 @@ def test_a_copy_is_handed_in_if_the_successor_went_by_older_records(revision, nu
     assert [each.number for each in succession.strays(ours, theirs, "a")] == numbers
 
 
+def test_a_rebuild_does_not_hand_in_the_volume_of_a_run_that_is_not_closed():
+    left = checkpoint(3, state="passed-over", volumes=(RUN.volumes[0].name,), unsealed=True)
+    own = dossier(replace(SERIES, term=succession.REBUILT), [left])
+    for state, strays in (("lost", []), ("closed", [left])):
+        run = replace(RUN, state=state, volumes=(replace(RUN.volumes[0], store="a"),))
+        assert succession.strays(own, dossier(replace(HEIR, run=run), []), "a") == strays
+
+
 def test_a_last_state_is_a_stray_though_the_successor_has_passed_it_over():
     last = checkpoint(3, reason="exit")
     guess = replace(last, state="passed-over", cut_off=True)

@@ -275,18 +275,25 @@ class Catalogue:
             return found
         raise Gone(f"checkpoint {number} has been removed")
 
+    def current(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Its record now. Another store's records may have given its number to another, so its volumes count."""
+        found = self.checkpoint(checkpoint.series, checkpoint.number)
+        if not (set(found.volumes) & set(checkpoint.volumes)) - {""}:
+            raise Gone(f"checkpoint {checkpoint.number} is another one now: try again")
+        return found
+
     def next_number(self, key: str) -> int:
         return self.change(key, numbered=self.series(key).numbered + 1).numbered
 
     def add(self, checkpoint: Checkpoint) -> Checkpoint:
         return self._put_checkpoint(checkpoint, set())
 
-    def change_checkpoint(self, key: str, number: int, **fields: Any) -> Checkpoint:
+    def change_checkpoint(self, checkpoint: Checkpoint, **fields: Any) -> Checkpoint:
         with self.together():
-            before = self.checkpoint(key, number)
+            before = self.current(checkpoint)
             after = replace(before, **fields)
             if not tags.are_current([before], [after], self._store):
-                self.mark_tagged(key, False)
+                self.mark_tagged(checkpoint.series, False)
             return self._put_checkpoint(after, before.held_by(self._store))
 
     def _put_checkpoint(self, checkpoint: Checkpoint, held: set[str]) -> Checkpoint:
@@ -304,7 +311,7 @@ class Catalogue:
     def discard(self, series: Series, checkpoint: Checkpoint) -> None:
         with self.together():
             self._touch(series.key)
-            held = self.checkpoint(series.key, checkpoint.number).held_by(self._store)
+            held = self.current(checkpoint).held_by(self._store)
             values = (series.key, checkpoint.number)
             self._db.execute("DELETE FROM checkpoints WHERE series = ? AND number = ?", values)
             self.holdings.condemn(series.pool, sorted(held))

@@ -13,6 +13,7 @@ from checkpoint_pool.rpc.holder_calls import Describe, Examine, Finding, Seal
 from checkpoint_pool.rules import resume
 from checkpoint_pool.rules.outlook import Outlook
 from checkpoint_pool.rules.retention import AUTOMATIC
+from checkpoint_pool.rules.succession import PARTIAL
 from checkpoint_pool.store.catalogue import Gone
 from checkpoint_pool.store.state import State
 
@@ -41,7 +42,7 @@ class Checks:
     def kept(self, series: Series, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
         """Retention leaves it alone meanwhile. Raises `Gone`."""
         with self._state.volumes(series).lease(*checkpoint.volumes):
-            yield self._catalogue.checkpoint(series.key, checkpoint.number)
+            yield self._catalogue.current(checkpoint)
 
     def start(self, series: Series, checkpoint: Checkpoint) -> None:
         """Makes the manifests in the background. After a failure, that rests for a while."""
@@ -54,7 +55,7 @@ class Checks:
 
     async def described(self, checkpoint: Checkpoint) -> Checkpoint:
         """The record, once it has its manifests and its format checks."""
-        checkpoint = self._catalogue.checkpoint(checkpoint.series, checkpoint.number)
+        checkpoint = self._catalogue.current(checkpoint)
         if checkpoint.size is not None:
             return checkpoint
         return await self._work.result(("manifest", *checkpoint.volumes), lambda: self._describe(checkpoint))
@@ -87,14 +88,14 @@ class Checks:
                     checkpoint, of_rank(checkpoint, rank, finding.damage), size=0, files=None, **facts
                 )
         facts |= {name: sum(getattr(each, name) for each in found.values()) for name in ("size", "files", "changed")}
-        current = self._catalogue.checkpoint(series.key, checkpoint.number)
+        current = self._catalogue.current(checkpoint)
         cut = next((of_rank(checkpoint, rank, each.cut) for rank, each in found.items() if each.cut), "")
         if current.state == "checking" and cut:
             # Tags do not say which files the job ignores, so the verdict must not lead to a removal or an empty start.
             never_whole = checkpoint.reason in (*AUTOMATIC, "exit") and checkpoint.time > series.rebuilt
             return self.turn_down(checkpoint, cut, never_whole=never_whole, **facts)
         state = "good" if current.state == "checking" else current.state
-        return self._catalogue.change_checkpoint(series.key, checkpoint.number, state=state, **facts)
+        return self._catalogue.change_checkpoint(checkpoint, state=state, **facts)
 
     def turn_down(
         self, checkpoint: Checkpoint, why: str, never_whole: bool = False, audience: Audience = "job", **facts: object
@@ -105,9 +106,21 @@ class Checks:
         with self._catalogue.together():
             text = f"{checkpoint.ref(series)} is passed over: {why}"
             self._catalogue.note(series, "fallback", text, audience if state == "passed-over" else "owner")
-            changed = self._catalogue.change_checkpoint(series.key, checkpoint.number, state=state, detail=why, **facts)
+            changed = self._catalogue.change_checkpoint(checkpoint, state=state, detail=why, **facts)
         self._state.wake()
         return changed
+
+    def give_up_missing_ranks(self, series: Series) -> None:
+        """Nothing waits any longer for the checksums of what lacks a rank."""
+        for each in self._catalogue.checkpoints(series.key):
+            if each.size is not None or all(each.stores):
+                continue
+            if each.unsealed:
+                self._catalogue.discard(series, each)
+            elif each.state == "checking":
+                self.turn_down(each, PARTIAL, size=0)
+            else:
+                self._catalogue.change_checkpoint(each, size=0)
 
     async def verify(self, checkpoint: Checkpoint) -> Checkpoint:
         """Reads every copy again. Afterwards it is `verified`, or has the damage as its detail."""
@@ -146,10 +159,9 @@ class Checks:
         with self._catalogue.together():
             for (rank, store), finding in found.items():
                 if finding.damage:
-                    self.drop_copy(series, checkpoint.number, rank, store, of_rank(checkpoint, rank, finding.damage))
+                    self.drop_copy(series, checkpoint, rank, store, of_rank(checkpoint, rank, finding.damage))
             return self._catalogue.change_checkpoint(
-                series.key,
-                checkpoint.number,
+                checkpoint,
                 verified=time.time(),
                 verify_seconds=time.monotonic() - began,
                 unverified=tuple({each for stores in checkpoint.stores for each in stores if not outlook.is_up(each)}),
@@ -166,7 +178,7 @@ class Checks:
         run = self._catalogue.series(checkpoint.series).run
         # It cannot overrule a run that has begun without it.
         if checkpoint.verified and checkpoint.state == "bad" and run and run.epoch == checkpoint.epoch:
-            return self._catalogue.change_checkpoint(checkpoint.series, checkpoint.number, state="good", detail="")
+            return self._catalogue.change_checkpoint(checkpoint, state="good", detail="")
         return checkpoint
 
     def _is_last(self, checkpoint: Checkpoint) -> bool:
@@ -174,12 +186,12 @@ class Checks:
         sound = [each.number for each in checkpoints if each.state in ("good", "checking") and not each.deleted]
         return sound == [checkpoint.number]
 
-    def drop_copy(self, series: Series, number: int, rank: int, store: str, damage: str = "") -> None:
+    def drop_copy(self, series: Series, checkpoint: Checkpoint, rank: int, store: str, damage: str = "") -> None:
         """Unless it is the last. One that is wanted is then made again from another."""
-        checkpoint = self._catalogue.checkpoint(series.key, number)
+        checkpoint = self._catalogue.current(checkpoint)
         if rest := [each for each in checkpoint.stores[rank] if each != store]:
             stores, mending = checkpoint.with_stores(rank, rest), checkpoint.mending or bool(damage)
-            self._catalogue.change_checkpoint(series.key, number, stores=stores, mending=mending)
+            self._catalogue.change_checkpoint(checkpoint, stores=stores, mending=mending)
             if damage:
                 text = f"the copy of {checkpoint.ref(series)} on {store} is made again from {rest[0]}: {damage}"
                 self._catalogue.note(series, "mending", text)

@@ -129,10 +129,10 @@ class Copies:
             if checkpoint.state != "good" or source not in checkpoint.stores[move.rank]:
                 return
             sent = await self._state.store(source).ask(send([], check))
-        now = self._catalogue.checkpoint(series.key, checkpoint.number)
+        now = self._catalogue.current(checkpoint)
         places = now.with_stores(move.rank, [*now.stores[move.rank], move.store])
         mending = now.mending and min(map(len, places)) < outlook.pool.copies
-        self._catalogue.change_checkpoint(series.key, now.number, stores=places, sent=now.sent + sent, mending=mending)
+        self._catalogue.change_checkpoint(now, stores=places, sent=now.sent + sent, mending=mending)
         self._state.wake()
 
     async def _drop(self, series: Series, moves: list[Move]) -> None:
@@ -146,8 +146,8 @@ class Copies:
             series.key, set(filter(outlook.is_up, stores.involved(series, [checkpoint]))) - leaving
         )
         for planned in moves:
-            series, now = self._catalogue.series(series.key), self._catalogue.checkpoint(series.key, checkpoint.number)
+            series, now = self._catalogue.series(series.key), self._catalogue.current(checkpoint)
             checkpoints = self._catalogue.checkpoints(series.key)
             move = copies.removal(self._state.outlook(series.pool), series, checkpoints, now, planned.rank)
             if move and now.state == planned.checkpoint.state:
-                self._checks.drop_copy(series, now.number, move.rank, move.store)
+                self._checks.drop_copy(series, now, move.rank, move.store)

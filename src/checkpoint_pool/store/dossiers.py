@@ -141,9 +141,7 @@ class Dossiers:
         """Of what was rebuilt or handed in, once the other stores have been asked for them."""
         series = self._catalogue.find(key)
         if series and series.home == self._state.name and not self.doubters(series):
-            for each in self._catalogue.checkpoints(key):
-                if each.state == "checking" and not all(each.stores):
-                    self._checks.turn_down(each, succession.PARTIAL, size=0)
+            self._checks.give_up_missing_ranks(series)
 
     def lacks(self, key: str, store: str, volumes: set[str]) -> None:
         series = self._catalogue.find(key)
@@ -154,7 +152,7 @@ class Dossiers:
                 if each.unsealed:
                     self._catalogue.discard(series, each)
                     break
-                self._checks.drop_copy(series, each.number, rank, store, "its logical volume is gone")
+                self._checks.drop_copy(series, each, rank, store, "its logical volume is gone")
 
     async def _return_strays(self, key: str) -> None:
         try:

@@ -37,11 +37,11 @@ class Editing:
                     raise Refused(f"{checkpoint.ref(series)} is damaged: {checkpoint.detail}. Use an older checkpoint")
             if checkpoint.state == "bad":
                 with self._catalogue.together():
-                    self._catalogue.change_checkpoint(series.key, checkpoint.number, state="good", detail="")
+                    self._catalogue.change_checkpoint(checkpoint, state="good", detail="")
                     self._spare(series, [checkpoint])
-                    self._catalogue.change_checkpoint(series.key, checkpoint.number, state="checking")
+                    self._catalogue.change_checkpoint(checkpoint, state="checking")
             if checkpoint.state == "bad" or checkpoint.files is None:
-                again = self._catalogue.change_checkpoint(series.key, checkpoint.number, size=None)
+                again = self._catalogue.change_checkpoint(checkpoint, size=None)
                 checkpoint = await self._checks.described(again)
         if checkpoint.state == "bad" or checkpoint.files is None:
             raise Refused(f"{checkpoint.ref(series)} is no good checkpoint: {checkpoint.detail}")
@@ -52,8 +52,8 @@ class Editing:
         surplus = retention.surplus(
             series, self._catalogue.checkpoints(series.key), self._state.volumes(series).pool.copies
         )
-        numbers = sorted({each.number for each in revived} & {each.number for each in surplus})
-        return [self._catalogue.change_checkpoint(series.key, each, pinned=True).ref(series) for each in numbers]
+        doomed = [each for each in revived if any(each.number == other.number for other in surplus)]
+        return [self._catalogue.change_checkpoint(each, pinned=True).ref(series) for each in doomed]
 
     async def pin(self, call: Pin) -> CheckpointReport:
         series = lookup.series_of(self._catalogue, call.uid, call.ref)
@@ -62,7 +62,7 @@ class Editing:
             await self._dossiers.require_undisputed(series)
         series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
         with self._catalogue.together():
-            checkpoint = self._catalogue.change_checkpoint(series.key, checkpoint.number, pinned=call.pinned)
+            checkpoint = self._catalogue.change_checkpoint(checkpoint, pinned=call.pinned)
             series = self._catalogue.series(series.key)
             if series.state == "ended" and series.expires is None:
                 self._expire_in(series, series.options.expire)
@@ -76,10 +76,12 @@ class Editing:
                     f"If {series.home} is lost before {series.deputy} is back, pin it again"
                 ) from None
         outlook = self._state.outlook(series.pool)
-        if call.pinned and series.behind and not all(any(map(outlook.is_up, each)) for each in checkpoint.stores):
+        away = [store for each in checkpoint.stores if not any(map(outlook.is_up, each)) for store in each]
+        # A home that was taken over from goes on with retention until it hears of that.
+        if call.pinned and series.successions and away:
             raise Failure(
-                f"{checkpoint.ref(series)} is pinned, but it is out of reach, and {series.behind} may have removed it "
-                f"before it was lost. When that is back, run: sckpt verify {checkpoint.ref(series)}"
+                f"{checkpoint.ref(series)} is pinned, but it is out of reach, and {away[0]} may have removed it "
+                f"meanwhile. When that is back, run: sckpt verify {checkpoint.ref(series)}"
             )
         return checkpoint_report(outlook, series, checkpoint)
 
@@ -150,7 +152,7 @@ class Editing:
             if for_good:
                 self._catalogue.discard(series, each)
             elif not each.deleted:
-                self._catalogue.change_checkpoint(series.key, each.number, deleted=now)
+                self._catalogue.change_checkpoint(each, deleted=now)
 
     async def undelete(self, call: Undelete) -> str:
         found = self._catalogue.matching(call.uid, call.ref.series)
@@ -171,7 +173,7 @@ class Editing:
             raise Refused(f"job {other.claim.label} has started a new series {other.title}: remove that first")
         with self._catalogue.together():
             for each in returning:
-                self._catalogue.change_checkpoint(series.key, each.number, deleted=None)
+                self._catalogue.change_checkpoint(each, deleted=None)
             pinned = self._spare(series, returning)
             if series.state == "deleted" or (series.state == "ended" and series.expires is None):
                 self._expire_in(series, max(series.options.expire, self._state.volumes(series).pool.undelete))

@@ -76,7 +76,7 @@ def _fence(config: Config, store: str, pool: str, volumes: set[str]) -> None:
                 catalogue.holdings.put_export(replace(export, broken=export.broken or "its thin pool was repaired"))
         for key in catalogue.keys(pool):
             for each in catalogue.checkpoints(key):
-                catalogue.change_checkpoint(key, each.number, verified=None)
+                catalogue.change_checkpoint(each, verified=None)
     for name in volumes.intersection(target.exports()):
         target.withdraw(name)
 

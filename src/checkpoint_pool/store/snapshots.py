@@ -98,7 +98,7 @@ class Snapshots:
                 if why := outlook.hindrance():
                     raise Failure(f"{ref} is saved, but has only one copy for now: {why}")
                 await asyncio.sleep(0.1)
-                checkpoint = self._catalogue.checkpoint(call.series, call.number)
+                checkpoint = self._catalogue.current(checkpoint)
         raise Refused(f"{ref} is no good checkpoint: {checkpoint.detail}")
 
     async def grow(self, call: Grow) -> int:

@@ -190,14 +190,12 @@ class Successions:
                 )
             checkpoint = succession.welcomed(series, checkpoints, stray)
             if any(each.number == checkpoint.number for each in checkpoints):
-                self._catalogue.change_checkpoint(
-                    key, checkpoint.number, volumes=checkpoint.volumes, stores=checkpoint.stores
-                )
+                self._catalogue.change_checkpoint(checkpoint, volumes=checkpoint.volumes, stores=checkpoint.stores)
                 if checkpoint.state == "bad":
                     found = tuple(store for places in stray.stores for store in places)
-                    self._catalogue.change_checkpoint(key, checkpoint.number, unverified=found)
+                    self._catalogue.change_checkpoint(checkpoint, unverified=found)
                 if checkpoint.detail == succession.PARTIAL and all(checkpoint.stores):
-                    self._catalogue.change_checkpoint(key, checkpoint.number, state="checking", detail="", size=None)
+                    self._catalogue.change_checkpoint(checkpoint, state="checking", detail="", size=None)
                 continue
             self._catalogue.add(checkpoint)
             self._catalogue.change(key, numbered=max(series.numbered, checkpoint.number))

@@ -200,7 +200,7 @@ class Sweep:
                 )
         else:
             for each in doomed:
-                self._catalogue.change_checkpoint(series.key, each.number, deleted=now)
+                self._catalogue.change_checkpoint(each, deleted=now)
             if len(doomed) < len(present):
                 self._catalogue.change(series.key, expires=None)
             else:
@@ -210,6 +210,8 @@ class Sweep:
                 self._catalogue.note(series, "expired", text, "owner")
 
     def _retain(self, series: Series, now: float, steady: float) -> None:
+        if series.rebuilt and len(self._state.volumes(series).pool.stores) == 1:
+            self._checks.give_up_missing_ranks(series)
         checkpoints = self._catalogue.checkpoints(series.key)
         grace = self._state.volumes(series).pool.undelete
         purged = [each for each in checkpoints if each.deleted and min(now - each.deleted, steady) >= grace]

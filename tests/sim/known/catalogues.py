@@ -2,14 +2,19 @@
 
 import asyncio
 from contextlib import suppress
+from unittest.mock import patch
 
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.ref import Ref
+from checkpoint_pool.rpc.client import Cluster
+from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove, Verify
-from sim import network, observer, users
+from checkpoint_pool.rules import stores
+from sim import network, observer, thin, users
+from sim.faults import KEY
 from sim.hosts import hosts
 from sim.journal import hears
-from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until, upset_lvm
+from sim.stage import Puppet, as_user, ask, boot, cut, files, ref, until, upset_lvm, volumes
 
 
 async def _an_ended_job():
@@ -91,8 +96,8 @@ async def a_removed_series_that_comes_back_from_its_tags_gets_a_real_copy():
     assert checkpoint.held_by(deputy)
 
 
-async def _an_earlier_run_outlives_its_catalogue(stores, copies):
-    await boot(stores, copies)
+async def _an_earlier_run_outlives_its_catalogue(copies):
+    await boot(copies, copies)
     job = await Puppet("1").runs()
     save, store = await job.save(wait=True), job.series.run.volumes[0].store
     met = upset_lvm("fails", "removal", "-run1-", store, times=1000)
@@ -109,8 +114,68 @@ async def _an_earlier_run_outlives_its_catalogue(stores, copies):
 
 
 async def an_earlier_runs_volume_is_recorded_by_a_rebuild():
-    await _an_earlier_run_outlives_its_catalogue(1, 1)
+    await _an_earlier_run_outlives_its_catalogue(1)
 
 
 async def an_earlier_runs_volume_is_handed_in_after_a_rebuild():
-    await _an_earlier_run_outlives_its_catalogue(2, 2)
+    await _an_earlier_run_outlives_its_catalogue(2)
+
+
+async def a_check_that_a_rebuild_began_does_not_judge_the_checkpoint_that_has_its_number():
+    await boot()
+    job = await Puppet("1").runs()
+    home, deputy, slow = job.series.home, job.series.deputy, []
+    await job.save(wait=True)
+
+    def mishap(store, command, volume):
+        if (command == "removal" and "-run1-" in volume) or (store == home and "-c3-" in volume):
+            return "fails"
+        return slow.pop() if slow and (store, command) == (home, "activation") and "-c1-" in volume else None
+
+    thin.weather.mishap = mishap
+    with patch.object(stores, "place", lambda outlook, choices, *_: [deputy for _ in choices]):
+        job.job.requeue()
+        await job.runs(2)
+    await job.save(wait=True)
+    last = await job.save()
+    await asyncio.sleep(10)
+    thin.weather.hangs, slow[:] = [2], ["hangs"]
+    _lose_catalogue(home)
+    await asyncio.sleep(40)
+    upset_lvm(None, "")
+    await job.runs(3)
+    assert job.found[-1] == last.state
+    await job.finish()
+
+
+async def a_rank_of_an_earlier_run_does_not_block_a_drain_after_a_rebuild():
+    config = await boot()
+    job = await Puppet("1", width=2, layout="per-node").runs()
+    await job.save(wait=True)
+    met = upset_lvm("fails", "removal", "-run1-", times=1000)
+    job.job.requeue()
+    await job.runs(2)
+    await until(lambda: len(set(met)) == 2)
+    for store in ("store1", "store2"):
+        _lose_catalogue(store)
+    upset_lvm(None, "")
+    await job.runs(3)
+    await job.finish()
+    home = job.series.home
+    await as_user(Cluster(config, KEY).store(home).ask(Drain("pool", True)))
+    await until(lambda: job.series.home != home and not any("job1-" in name for name in volumes(home)))
+
+
+async def on_one_store_a_half_removed_checkpoint_is_not_checked_for_ever():
+    await boot(1, 1)
+    job = await Puppet("1", width=2, layout="per-node", keep="1").runs()
+    met = upset_lvm("fails", "removal", "-c1-r1-", times=1000)
+    await job.save(wait=True)
+    save = await job.save(wait=True)
+    await until(lambda: met and not any("-c1-r0-" in name for name in volumes("store1")))
+    _lose_catalogue("store1")
+    upset_lvm(None, "")
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    assert [each.state for each in job.dossier.checkpoints[:2]] == ["bad", "good"]
+    await job.finish()

@@ -109,7 +109,7 @@ async def a_checkpoint_is_good_again_when_the_store_with_its_sound_copy_returns(
     assert (await as_user(users.fetch(ref(save))))[1] == files(save)
 
 
-async def a_pin_does_not_vouch_for_a_checkpoint_that_only_the_lost_home_had():
+async def _pin_what_only_the_lost_home_had(behind):
     await boot(stores=3)
     job = await Puppet("1").runs()
     await job.save(wait=True)
@@ -118,11 +118,13 @@ async def a_pin_does_not_vouch_for_a_checkpoint_that_only_the_lost_home_had():
     save = await job.save()
     await until(lambda: any(each.number == 2 and each.state == "good" for each in job.dossier.checkpoints))
     await asyncio.sleep(2)
-    cut(home, deputy)
-    await asyncio.sleep(15)
+    if behind:
+        cut(home, deputy)
+        await asyncio.sleep(15)
     hosts[home].power_off()
     assert await hears("takes over", 2 * LOST_AFTER)
     await asyncio.sleep(10)
+    assert bool(job.series.behind) == behind
     said = ""
     try:
         await ask(Pin(ref(save), True))
@@ -134,3 +136,11 @@ async def a_pin_does_not_vouch_for_a_checkpoint_that_only_the_lost_home_had():
     hosts[home].power_on()
     await job.runs(2)
     await job.finish()
+
+
+async def a_pin_does_not_vouch_for_a_checkpoint_that_only_the_lost_home_had():
+    await _pin_what_only_the_lost_home_had(behind=True)
+
+
+async def nor_does_it_when_the_deputy_was_up_to_date():
+    await _pin_what_only_the_lost_home_had(behind=False)
