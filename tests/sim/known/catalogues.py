@@ -128,7 +128,8 @@ async def a_check_that_a_rebuild_began_does_not_judge_the_checkpoint_that_has_it
     await job.save(wait=True)
 
     def mishap(store, command, volume):
-        if (command == "removal" and "-run1-" in volume) or (store == home and "-c3-" in volume):
+        copying = store == home and command in ("cloning", "creation") and "-c3-" in volume
+        if copying or (command == "removal" and "-run1-" in volume):
             return "fails"
         return slow.pop() if slow and (store, command) == (home, "activation") and "-c1-" in volume else None
 
