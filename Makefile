@@ -75,7 +75,7 @@ campaign-lab: $(BIN)/sckpt
 	$(AS_ROOT) env PYTHONPATH=tests:tests/lab $(BIN)/python -B -m campaign --first $(FIRST_FAULT) --count $(FAULTS)
 
 campaign-sim: $(BIN)/sckpt
-	PYTHONPATH=tests $(BIN)/python -m sim --first $(FIRST) --count $(HISTORIES)
+	PYTHONPATH=tests nice -n 19 $(BIN)/python -m sim --first $(FIRST) --count $(HISTORIES) --jobs $(shell nproc)
 
 bench: $(BIN)/sckpt
 	$(AS_ROOT) env PYTHONPATH=tests:tests/lab $(BIN)/python -B tests/bench/run.py $(PARTS)
