@@ -52,7 +52,8 @@ def _numbered(series, number):
 
 def _read_store(facts, name, archive):
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
+        for member in (each for each in tar if each.isfile()):
+            Path(folder, Path(member.name).name).write_bytes(tar.extractfile(member).read())
         rows = json.loads(Path(folder, "volumes").read_text())["report"][0]["lv"]
         facts.leftovers[f"{name} exports and mounts"] = Path(folder, "left").read_text().splitlines()
         catalogue = Catalogue(Path(folder, "catalogue.sqlite"), name)
