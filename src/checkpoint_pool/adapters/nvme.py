@@ -34,6 +34,16 @@ def _read(attribute: Path | str) -> str:
         return ""
 
 
+def _write(attribute: Path, value: str) -> None:
+    """The kernel may be deleting it. Asked to create one that is gone, sysfs would say that it is forbidden."""
+    try:
+        with open(attribute, "wb", buffering=0, opener=lambda path, _: os.open(path, os.O_WRONLY)) as file:
+            file.write(value.encode())
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise
+
+
 async def load(transport: Transport) -> None:
     if not Path(f"/sys/module/nvme_{transport}").exists():
         await commands.run("modprobe", f"nvme-{transport}")
@@ -92,7 +102,7 @@ def device(export: str, uuid: str) -> Path | None:
         if _read(subsystem / "subsysnqn") == f"{NQN_PREFIX}{export}":
             for namespace in subsystem.glob("nvme*n*"):
                 if _read(namespace / "uuid") == uuid and Path("/dev", namespace.name).exists():
-                    (subsystem / "iopolicy").write_text("round-robin")
+                    _write(subsystem / "iopolicy", "round-robin")
                     return Path("/dev", namespace.name)
     return None
 
@@ -110,8 +120,7 @@ def disconnect(connection: Connection) -> None:
     controller = _CONTROLLERS / connection.controller
     # Controllers' names are reused.
     if _read(controller / "subsysnqn") == f"{NQN_PREFIX}{connection.export}":
-        with suppress(FileNotFoundError):
-            (controller / "delete_controller").write_text("1")
+        _write(controller / "delete_controller", "1")
 
 
 def in_flight(connection: Connection) -> int | None:

@@ -1,0 +1,43 @@
+import errno
+import os
+
+import pytest
+
+from checkpoint_pool.adapters import nvme
+from checkpoint_pool.model.fabric import NQN_PREFIX
+
+CONNECTION = nvme.Connection("nvme0", "job1", "192.0.2.11")
+
+
+@pytest.fixture
+def switch(tmp_path, monkeypatch):
+    monkeypatch.setattr(nvme, "_CONTROLLERS", tmp_path)
+    (tmp_path / "nvme0").mkdir()
+    (tmp_path / "nvme0/subsysnqn").write_text(f"{NQN_PREFIX}job1\n")
+    return tmp_path / "nvme0/delete_controller"
+
+
+def refuse(monkeypatch, number):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "open", fail)
+
+
+def test_a_connection_is_deleted(switch):
+    switch.touch()
+    nvme.disconnect(CONNECTION)
+    assert switch.read_text() == "1"
+
+
+def test_a_switch_that_is_gone_is_not_made_anew(switch):
+    nvme.disconnect(CONNECTION)
+    assert not switch.exists()
+
+
+def test_only_a_deletion_under_way_excuses_a_failure(switch, monkeypatch):
+    refuse(monkeypatch, errno.ENODEV)
+    nvme.disconnect(CONNECTION)
+    refuse(monkeypatch, errno.EIO)
+    with pytest.raises(OSError, match="Input/output"):
+        nvme.disconnect(CONNECTION)
