@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from driver import until
-from figures import spread, timed
+from figures import report, spread, timed
 
 # The same job with and without a pool. Without one, its state is in the shared home.
 JOB = """
@@ -73,24 +73,23 @@ def watching(cluster, rounds=15):
 
 
 def report_commands(cluster):
-    job = cluster.submit("head -c 64M /dev/urandom > model; sckpt save --wait; echo $PWD; await go", "--nodelist=n1")
-    job.says("/run/checkpoint-pool/")
-    directory, hooks = job.output.split()[-1], "/usr/local/lib/checkpoint-pool/hooks"
-    origin = cluster.sh("store1", f"cd /dev; ls sckpt-fast/job{job.id}-run1-*").strip()
-    lvm, _ = timed(cluster, "store1", [f"lvcreate -s -n by-hand {origin}", "lvremove -y sckpt-fast/by-hand"], user=None)
-    idle = "while pgrep -x lvm; do :; done"
-    saving = f"date > {directory}/step; CHECKPOINT_DIR={directory} sckpt save"
-    saves = []
-    for _ in range(9):
-        until(lambda: job.checkpoints() and cluster.run("store1", idle).returncode == 0, "the store to be idle")
-        saves += timed(cluster, "n1", [saving], rounds=1)
-    print(f"`sckpt save`: {median(saves):.2f} s. `lvcreate -s` alone, on the store: {lvm:.2f} s")
-    python, prolog = timed(cluster, "n1", ["python3 -IS -c pass", f"{hooks}/prolog"], rounds=31)
-    print(f"Prolog for a job with no pool: {prolog / python:.2f} times `python3 -IS -c pass` ({python:.3f} s)")
-    floor, listing = timed(cluster, "head", ["python3 -c 'import click, rich.console'", f"sckpt list {job.id}"])
-    print(f"`sckpt list`: {listing / floor:.2f} times starting Python with click and rich ({floor:.2f} s)")
-    job.go()
+    job = cluster.submit("date > model; sckpt save --wait")
     job.ends()
+    commands = ["python3 -c 'import click, rich.console'", f"sckpt list {job.id}", f"sckpt show {job.id}"]
+    commands += ["sckpt list", "sckpt pools", "sckpt status"]
+    report("Seconds of each command", dict(zip(commands, timed(cluster, "head", commands), strict=True)))
+
+
+def idle_agent(cluster, seconds=60):
+    def used():
+        shown = cluster.sh("n3", "systemctl show --value -p CPUUsageNSec sckpt-agent")
+        return int(shown) / 1e9, time.monotonic()
+
+    (before, began), _, (after, ended) = used(), time.sleep(seconds), used()
+    memory = cluster.sh("n3", "ps -o rss= -p $(systemctl show --value -p MainPID sckpt-agent)")
+    print(
+        f"An idle agent: {(after - before) / (ended - began):.2%} of an emulated core, and {int(memory) / 1024:.0f} MiB"
+    )
 
 
 def recovery(cluster):

@@ -3,12 +3,24 @@
 import sys
 
 import basics
+import saving
 import stores
+import writing
 from driver import Cluster
 
+import hooks
 from checkpoint_pool.lab import Lab
 
 PARTS = {
+    "hooks": hooks.start_and_end,
+    "no-pool": hooks.without_pool,
+    "automatic": saving.automatic,
+    "save": saving.explicit,
+    "io": writing.speed,
+    "paths": writing.two_paths,
+    "amplification": writing.amplification,
+    "small-files": writing.small_files,
+    "idle": basics.idle_agent,
     "recovery": basics.recovery,
     "watching": basics.report_watching,
     "commands": basics.report_commands,

@@ -4,6 +4,7 @@ import re
 import time
 from statistics import median
 
+import by_hand
 from driver import NODES, STORES, together, until
 from figures import spread
 
@@ -28,18 +29,6 @@ with open('model', 'r+b') as file:
     for chunk in sorted(random.Random(5).sample(range(32768), 1638)):
         file.seek(chunk << 16); file.write(os.urandom(1 << 16))
 " """
-SSH = "ssh -i /tmp/bench-key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR -c aes128-gcm@openssh.com"
-
-
-def open_ssh(cluster, client, server):
-    """Root on `client` reaches root on `server`. Gives what stops it again."""
-    key = cluster.sh(
-        client, "rm -f /tmp/bench-key*; ssh-keygen -q -t ed25519 -N '' -f /tmp/bench-key; cat /tmp/bench-key.pub"
-    )
-    script = """set -e; mkdir -p /run/sshd ~/.ssh; cat > ~/.ssh/authorized_keys; rm -f /tmp/host-key*
-        ssh-keygen -q -t ed25519 -N '' -f /tmp/host-key; /usr/sbin/sshd -h /tmp/host-key -o UsePAM=no -o PidFile=/run/bench-sshd"""
-    cluster.sh(server, script, input=key.encode())
-    return lambda: cluster.sh(server, "kill $(cat /run/bench-sshd); rm ~/.ssh/authorized_keys")
 
 
 def received(cluster, host):
@@ -76,15 +65,15 @@ def second_copy(cluster):
         source, f"lvcreate -q -s -K -n rsync sckpt-safe/{new}; mount -o ro,nouuid,norecovery /dev/sckpt-safe/rsync /mnt"
     )
     cluster.sh(target, f"lvcreate -q -s -K -prw -n rsync sckpt-safe/{old}; mount -o nouuid /dev/sckpt-safe/rsync /mnt")
-    close = open_ssh(cluster, source, target)
+    address = f"192.0.2.1{target[-1]}"
     try:
-        before, began = received(cluster, target), time.monotonic()
-        address = f"192.0.2.1{target[-1]}"
-        cluster.sh(source, f"rsync -a --inplace --no-whole-file --fsync -e '{SSH}' /mnt/ {address}:/mnt/", timeout=1800)
-        theirs, sent = time.monotonic() - began, received(cluster, target) - before
+        with by_hand.ssh(cluster, source, target, address):
+            before, began = received(cluster, target), time.monotonic()
+            rsync = f"rsync -a --inplace --no-whole-file --fsync -e '{by_hand.SSH}' /mnt/ {address}:/mnt/"
+            cluster.sh(source, rsync, timeout=1800)
+            theirs, sent = time.monotonic() - began, received(cluster, target) - before
         print(f"rsync --inplace: {sent / MIB:.1f} MiB, {sent / changed:.3f} times, {theirs:.0f} s")
     finally:
-        close()
         together(lambda store: cluster.sh(store, "umount /mnt; lvremove -qy sckpt-safe/rsync"), STORES)
         cluster.sckpt("rm", "--now", job.id)
 
@@ -147,25 +136,16 @@ def write_with_early_writeback(cluster, directory, mebibytes):
 def shared(cluster, rounds=3):
     cluster.lab.configure_slurm([EVERY_NODE])
     job, directory = on_four_nodes(cluster, pool="fast")
-    # Plain NFS from a server with the same two links, of which a mount uses one.
-    cluster.sh(
-        "store2",
-        """set -e; systemctl unmask nfs-server; systemctl start nfs-server; echo Y > /proc/fs/nfsd/v4_end_grace
-        mkdir -p /srv/plain; exportfs -i -o rw,sync,no_root_squash,no_subtree_check 192.0.2.0/24:/srv/plain""",
-    )
-    together(lambda node: cluster.sh(node, "mount -t nfs4 192.0.2.12:/srv/plain /mnt"), NODES)
     ways = {
         "shared": lambda: write_everywhere(cluster, directory, 16),
         "shared, with early writeback": lambda: write_with_early_writeback(cluster, directory, 16),
-        "Plain NFS": lambda: write_everywhere(cluster, "/mnt", 6),
+        "Plain NFS": lambda: write_everywhere(cluster, "/mnt/nfs", 6),
     }
-    try:
+    # The server has the same two links, of which a mount uses one.
+    with by_hand.nfs(cluster, "store2", NODES):
         limit(cluster, ["n1", "store2"], MEGABITS)
         rows = [[write() for write in ways.values()] for _ in range(rounds)]
-    finally:
         limit(cluster, ["n1", "store2"], None)
-        together(lambda node: cluster.sh(node, "umount /mnt"), NODES)
-        cluster.sh("store2", "systemctl stop nfs-server nfs-mountd; systemctl mask nfs-server; rm -r /srv/plain")
     for way, rates in zip(ways, zip(*rows, strict=True), strict=True):
         print(f"{way}, four nodes, Mbit/s: {spread(rates)}, {median(rates) / 2 / MEGABITS:.0%} of two links")
     finish(cluster, job)

@@ -1,0 +1,59 @@
+"""What a checkpoint costs the application."""
+
+import shlex
+
+import by_hand
+from figures import in_turn, once, quiet, report
+from writing import volume
+
+MODEL = "dd if=/dev/zero of={}/model bs=1M count=32 status=none"
+# After its checkpoint the application computes and logs. Gives how long its log's writes took beyond the usual.
+LOGGING = """
+import os, statistics, sys, time
+log, took, until = os.open(sys.argv[1] + "/log", os.O_WRONLY | os.O_APPEND | os.O_CREAT), [], time.monotonic() + 12
+while time.monotonic() < until:
+    began = time.monotonic(); os.write(log, b"step"); took.append(time.monotonic() - began); time.sleep(0.02)
+print(sum(took) - len(took) * statistics.median(took))
+"""
+CALLING = "import time, checkpoint_pool as c; began = time.monotonic(); c.save(); print(time.monotonic() - began)"
+
+
+def automatic(cluster, rounds=5):
+    def ours():
+        before = job.checkpoints()[-1:]
+        script = f"{MODEL.format(directory)}; python3 -c {shlex.quote(LOGGING)} {directory}"
+        lost = float(cluster.sh("n1", script, "user1"))
+        assert [each["number"] for each in job.checkpoints()[-1:]] > [each["number"] for each in before]
+        return lost
+
+    def theirs():
+        cluster.sh("n1", MODEL.format(by_hand.DIRECTORY))
+        return once(cluster, "n1", by_hand.SNAPSHOT)
+
+    with by_hand.volume(cluster), volume(cluster) as (job, directory):
+        found = in_turn(cluster, {"automatic": ours, "sync, freeze, lvcreate, thaw": theirs}, rounds)
+    report("Seconds that an application loses for a checkpoint of 32 MiB", found)
+
+
+def explicit(cluster, rounds=7):
+    with by_hand.volume(cluster), volume(cluster, "--checkpoint-when=request") as (_, directory):
+        for title, write in (("a small write", "date > {}/step"), ("32 MiB", MODEL)):
+
+            def after(place, save, write=write):
+                cluster.sh("n1", write.format(place), "user1")
+                return save()
+
+            variable = f"CHECKPOINT_DIR={directory}"
+            ways = {
+                "sckpt save": lambda v=variable: after(
+                    directory, lambda: once(cluster, "n1", f"{v} sckpt save", "user1")
+                ),
+                "save()": lambda v=variable: after(
+                    directory, lambda: float(cluster.sh("n1", f"{v} python3 -c '{CALLING}'", "user1"))
+                ),
+                "sync, freeze, lvcreate, thaw": lambda: after(
+                    by_hand.DIRECTORY, lambda: once(cluster, "n1", by_hand.SNAPSHOT)
+                ),
+            }
+            report(f"Seconds of a save after {title}", in_turn(cluster, ways, rounds if "date" in write else 3))
+            quiet(cluster)
