@@ -1,7 +1,8 @@
 """What a job pays at its start and its end, with a pool and without."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+import brick
 import by_hand
 from driver import until
 from figures import once, quiet, report, timed
@@ -45,27 +46,34 @@ def _with_pool(cluster):
     return seconds
 
 
-def _by_hand(cluster):
-    made, attached = timed(cluster, "n1", [by_hand.MAKE, f"{by_hand.CONNECT}; {by_hand.MOUNT}"], 1, None)
+def _by_hand(cluster, connect, detach):
+    quiet(cluster)
+    made, attached = timed(cluster, "n1", [by_hand.MAKE, f"{connect}; {by_hand.MOUNT}"], 1, None)
     cluster.sh("n1", f"head -c 1M /dev/zero > {by_hand.DIRECTORY}/state; sync -f {by_hand.DIRECTORY}")
     quiet(cluster)
-    return made[0] + attached[0], attached[0], once(cluster, "n1", f"{by_hand.DETACH} && {by_hand.REMOVE}")
+    return made[0] + attached[0], attached[0], once(cluster, "n1", f"{detach} && {by_hand.REMOVE}")
 
 
-def start_and_end(cluster, rounds=5):
-    ours, theirs = [], []
-    with by_hand.scripts(cluster), clocked(cluster):
+def start_and_end(cluster, rounds=5, with_brick=False):
+    ours, shell, bricks = [], [], []
+    with by_hand.scripts(cluster), clocked(cluster), brick.installed(cluster) if with_brick else nullcontext():
         for _ in range(rounds):
             quiet(cluster)
             ours.append(_with_pool(cluster))
-            quiet(cluster)
-            theirs.append(_by_hand(cluster))
-    start, floor, end = zip(*theirs, strict=True)
-    each_hook = {hook: [run[hook] for run in ours] for hook in HOSTS}
-    both = [[run[hook] + run[f"{hook}-slurmctld"] for run in ours] for hook in ("prolog", "epilog")]
-    report("Seconds in the hooks at a start", {"both": both[0], "shell": start, "two connects and a mount": floor})
-    report("Seconds in the hooks at an end", {"both": both[1], "shell": end})
-    report("Seconds in each hook", each_hook)
+            shell.append(_by_hand(cluster, by_hand.CONNECT, by_hand.DETACH))
+            bricks += [_by_hand(cluster, brick.CONNECT, brick.DETACH)] if with_brick else []
+    for title, hook, column in (("a start", "prolog", 0), ("an end", "epilog", 2)):
+        found = {"both": [run[hook] + run[f"{hook}-slurmctld"] for run in ours]}
+        found |= {
+            name: [run[column] for run in runs] for name, runs in (("shell", shell), ("os-brick", bricks)) if runs
+        }
+        found |= {"two connects and a mount": [run[1] for run in shell]} if hook == "prolog" else {}
+        report(f"Seconds in the hooks at {title}", found)
+    report("Seconds in each hook", {hook: [run[hook] for run in ours] for hook in HOSTS})
+
+
+def beside_brick(cluster):
+    start_and_end(cluster, 3, with_brick=True)
 
 
 def without_pool(cluster):
