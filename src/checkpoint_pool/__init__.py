@@ -5,9 +5,9 @@ This file needs only the standard library of Python 3.9, so it can be copied int
 
 from __future__ import annotations
 
-# The `socket` module's own imports would take longer than all else here.
+# Importing `socket` and `json` themselves would take longer than all else here.
+import _json
 import _socket
-import json
 import os
 import time
 
@@ -65,7 +65,7 @@ def request(path: str, op: str, deadline: float | None = None, **fields: object)
     try:
         connection.settimeout(deadline and max(deadline - time.monotonic(), 0.1))
         try:  # noqa: SIM105, since contextlib is slow to import.
-            connection.sendall(json.dumps({"v": 1, "op": op, **fields}).encode() + b"\n")
+            connection.sendall(_as_json({"v": 1, "op": op, **fields}).encode() + b"\n")
         except BrokenPipeError:  # A refusal can come before the request's end.
             pass
         while not reply.endswith(b"\n"):
@@ -80,8 +80,20 @@ def request(path: str, op: str, deadline: float | None = None, **fields: object)
     return _value_of(reply)
 
 
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_as_json(name)}:{_as_json(each)}" for name, each in value.items()) + "}"
+    return str(value).lower() if isinstance(value, int) else _json.encode_basestring_ascii(value)
+
+
 def _value_of(reply: bytes) -> Any:
     try:
+        if reply == b'{"ok":null}\n':
+            return None
+        if reply.startswith(b'{"ok":"'):
+            return _json.scanstring(reply.decode(), len('{"ok":"'))[0]
+        import json
+
         frame = json.loads(reply)
         if "error" in frame:
             raise Failure(frame["message"])

@@ -6,7 +6,6 @@ A hook that fails drains its node or requeues its job for ever, so none of these
 from __future__ import annotations
 
 import os
-import re
 import sys
 import time
 
@@ -18,6 +17,7 @@ HOOKS = "/run/checkpoint-pool/hooks"
 PROLOG_LIMIT = 900
 EPILOG_LIMIT = 45
 """After this many seconds the agent goes on alone."""
+_LIMITS = ("prologtimeout", "epilogtimeout", "prologepilogtimeout")
 _SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
@@ -62,29 +62,29 @@ def epilog_slurmctld() -> None:
 def _allowed(seconds: float) -> float:
     """A hook that outlasts the site's PrologEpilogTimeout drains its node."""
     usual = next((path for path in _SLURM_CONFS if os.path.exists(path)), "")
-    limits = re.findall(
-        r"(?i)(?<!\S)(?:Prolog|Epilog|PrologEpilog)Timeout\s*=\s*\"?([1-9][0-9]{0,8})",
-        _settings(os.environ.get("SLURM_CONF", usual)),
-    )
-    return min([seconds, *(int(limit) * 0.7 for limit in limits)])
+    settings = _settings(os.environ.get("SLURM_CONF", usual))
+    limits = [int(value) for key, value in settings if key in _LIMITS and value.isdecimal() and len(value) < 10]
+    return min([seconds, *(limit * 0.7 for limit in limits if limit)])
 
 
-def _settings(slurm_conf: str) -> str:
-    """slurm.conf and the files that it includes, without comments."""
-    text, paths = "", [slurm_conf]
+def _settings(slurm_conf: str) -> list[tuple[str, str]]:
+    """Of slurm.conf and the files that it includes, in lower case. `re` is slow to import."""
+    settings, paths = [], [slurm_conf]
     for path in paths:
         try:
             with open(path, encoding="utf-8", errors="replace") as file:
-                part = re.sub(r"#.*", "", file.read())
+                lines = [line.partition("#")[0] for line in file]
         except (OSError, ValueError):
             continue
-        text += part + "\n"
-        cluster = "".join(re.findall(r"(?i)\bClusterName\s*=\s*\"?([^\s\"]+)", text)[-1:]).lower()
-        for name in re.findall(r"(?im)^[ \t]*include[ \t]+(\S+)", part):
-            included = os.path.join(os.path.dirname(slurm_conf), name.replace("%c", cluster))
-            if included not in paths:
-                paths.append(included)
-    return text
+        words = " ".join(lines).lower().replace('"', " ").replace("=", " = ").split()
+        settings += [(words[at - 1], words[at + 1]) for at in range(1, len(words) - 1) if words[at] == "="]
+        cluster = dict(settings).get("clustername", "")
+        for words in map(str.split, lines):
+            if words[1:] and words[0].lower() == "include":
+                included = os.path.join(os.path.dirname(slurm_conf), words[1].replace("%c", cluster))
+                if included not in paths:
+                    paths.append(included)
+    return settings
 
 
 def _start(path: str, op: str, scontrol: str) -> None:

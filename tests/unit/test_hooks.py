@@ -69,3 +69,15 @@ def test_a_hook_gives_up_before_a_time_limit_in_an_included_file(named, tmp_path
     else:
         monkeypatch.setattr(hooks, "_SLURM_CONFS", (str(tmp_path / "none"), str(tmp_path / "slurm.conf")))
     assert hooks._allowed(45) == 7
+
+
+def test_a_hook_with_a_pool_and_save_import_nothing_slow(tmp_path):
+    replies = [b'{"ok":"a@1"}\n', b'{"ok":null}\n']
+    (tmp_path / "use").write_text(
+        f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r})\n"
+        "from checkpoint_pool import _as_json, _value_of, hooks\n"
+        f"hooks._allowed(1); _as_json({{'a': 'b'}}); print(*map(_value_of, {replies}))"
+    )
+    status, said, modules = run(tmp_path / "use")
+    assert (status, said) == (0, "a@1 None\n")
+    assert not {"re", "json", "socket", "enum", "typing"} & set(modules)
