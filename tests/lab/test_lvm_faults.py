@@ -27,7 +27,6 @@ def test_a_job_goes_on_when_lvm_is_killed_before_any_of_its_steps(cluster):
         (1, "lvremove*"),
         *((at, "lvchange --activate y*") for at in (1, 2)),
         (2, "lvremove*"),
-        (1, "lvchange --activate n*"),
     ]
     cluster.sh(
         "store1", "cc -shared -fPIC -o /run/killer.so -x c -", input=Path(__file__).with_name("killer.c").read_bytes()
@@ -41,10 +40,14 @@ def test_a_job_goes_on_when_lvm_is_killed_before_any_of_its_steps(cluster):
             job.go(step)
             job.says(f"saved {step}.")
             until(lambda n=step: cluster.run("store1", "cat /run/killed-lvm").stdout.count(b"\n") == n, command)
+        # A new blank is deactivated at once, and a checkpoint only after minutes.
+        cluster.sh("store1", "echo '1 lvchange --activate n*' > /run/kill-lvm")
+        cluster.submit("true", "--checkpoint-size=1033M").ends()
+        until(lambda: cluster.run("store1", "cat /run/killed-lvm").stdout.count(b"\n") > len(points), "a deactivation")
         job.go(len(points) + 1)
         job.says(f"saved {len(points) + 1}.")
         assert cluster.read(job.id, "state") == f"{len(points) + 1}\n"
-        assert cluster.sh("store1", "cat /run/killed-lvm").split() == ["137"] * len(points)
+        assert cluster.sh("store1", "cat /run/killed-lvm").split() == ["137"] * (len(points) + 1)
         assert job.field("RestartCnt") == "0"
     finally:
         cluster.sh("store1", "rm -f /usr/local/sbin/lvm /run/kill-lvm")

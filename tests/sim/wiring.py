@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import msgspec
 
+from checkpoint_pool.adapters import lvm
 from checkpoint_pool.model import places
 from checkpoint_pool.rules.applications import Knowledge
 from checkpoint_pool.rules.globs import Globs
@@ -90,7 +91,7 @@ def install():
     _replace("adapters.mounts", mounts)
     _replace("adapters.nvme", nvme)
     _replace("adapters.nfs", nfs)
-    _replace("adapters.lvm", None)
+    _replace("adapters.lvm", SimpleNamespace(is_ours=lvm.is_ours))
     _put("adapters.nfs", Server=nfs.Server)
     _put("adapters.commands", run=_run, user_name=str)
     _put("adapters.disk", write_whole=files.write_whole)
@@ -110,7 +111,7 @@ def install():
     _put("store.service", Target=nvmet.Target)
     # A batch of two chunks, so that a copy can be cut halfway.
     _put("store.transfer", Device=thin.Device, BATCH=8192, RECORDED_EVERY=0.05)
-    _put("store.volumes", Group=thin.Group, Metadata=thin.Metadata)
+    _put("store.volumes", Group=thin.Group, Metadata=thin.Metadata, LINGER=10)
     descriptors = SimpleNamespace(fchown=_nothing, fchmod=_nothing, close=_nothing)
     _put("agent.guest", os=descriptors, Witness=watchers.Witness)
     _put("agent.record", shutil=SimpleNamespace(rmtree=files.remove_tree))

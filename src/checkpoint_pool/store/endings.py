@@ -37,7 +37,9 @@ class Endings:
         series = self._catalogue.at_epoch(call.series, call.epoch)
         if series.run and series.run.state == "live":
             verdict = call.verdict
-            await self._fence(series, verdict=verdict, failed=verdict.io_failed, ended=time.time() - call.ago)
+            series = self._mark(series, verdict=verdict, failed=verdict.io_failed, ended=time.time() - call.ago)
+            # The node's Epilog waits for the verdict to be safe, and has no use for the rest.
+            tasks.spawn(self._withdraw(series), f"fencing {series.key}")
 
     async def fence(self, call: Fence) -> Series:
         series = self._catalogue.at_epoch(call.series, call.epoch)
@@ -69,8 +71,15 @@ class Endings:
             self._catalogue.note(series, "detected", f"run {run.epoch} has lost a volume. {why}")
 
     async def _fence(self, series: Series, **facts: object) -> Series:
-        # Recorded first, so that a restart of the store cannot export the volume again.
-        series = self._catalogue.change_run(series.key, series.epoch, state="fenced", **facts)
+        series = self._mark(series, **facts)
+        await self._withdraw(series)
+        return series
+
+    def _mark(self, series: Series, **facts: object) -> Series:
+        """This comes first, so that a restart of the store cannot export the volume again."""
+        return self._catalogue.change_run(series.key, series.epoch, state="fenced", **facts)
+
+    async def _withdraw(self, series: Series) -> None:
         assert series.run
         # No later run uses these volumes, so a holder that is away may hear of it late.
         volumes, outlook = series.run.volumes + series.run.peers, self._state.outlook(series.pool)
@@ -85,7 +94,6 @@ class Endings:
         )
         self._catalogue.note(series, "fenced", f"run {series.epoch} on {series.run.node} is fenced")
         self.start_closing(series)
-        return series
 
     def start_closing(self, series: Series) -> None:
         self._closing.start((series.key, series.epoch), lambda: self._close(series.key))

@@ -1,6 +1,7 @@
 """One pool's thin volumes: making them, holding them while they are read, and removing them."""
 
 import errno
+import math
 import re
 import secrets
 import time
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from checkpoint_pool.adapters import mounts, tasks
 from checkpoint_pool.adapters.commands import CommandFailed
-from checkpoint_pool.adapters.lvm import Group, LogicalVolume, NoSuchVolume, Urgency
+from checkpoint_pool.adapters.lvm import Group, LogicalVolume, NoSuchVolume, Urgency, is_ours
 from checkpoint_pool.adapters.thin_metadata import Extent, Metadata
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Unavailable
@@ -23,6 +24,11 @@ from checkpoint_pool.model.units import HOUR
 from checkpoint_pool.store import tags
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.rebuilding import rebuild
+
+LINGER, MOST_LINGERING = 300, 50
+"""For how long volumes may stay active after they were read, and how many. Most are soon read again, or removed."""
+DEACTIVATED_AT_ONCE = 10
+"""Every LVM command reads the whole group, so they share one. A save may have to wait for it."""
 
 _THROWAWAY = re.compile(r"(blank-[0-9]+|probe|job[0-9_]+-peer[0-9]+)-[0-9a-f]{6}")
 
@@ -54,8 +60,8 @@ class Volumes:
         self._store, self._catalogue, self._holdings, self._wake = store, catalogue, catalogue.holdings, wake
         self._leases: Counter[str] = Counter()
         self._readers: Counter[str] = Counter()
-        self._activated: set[str] = set()
-        self._deactivating: str | None = None
+        self._borrowed: dict[str, float] = {}
+        self._deactivating: list[str] = []
         self._locks = tasks.Locks()
 
     async def require_working(self) -> None:
@@ -102,6 +108,8 @@ class Volumes:
             raise Unavailable(f"the thin pool on {self._store} would show old data: run `sckpt pool adopt {self.name}`")
         found = await self.listing(Urgency.START)
         self.present, self.load = set(found), replace(self.load, spare=room.free)
+        lingering = (name for name, each in found.items() if is_ours(name) and not each.writable)
+        self._borrowed |= dict.fromkeys(filter(self.group.is_active, lingering), time.monotonic())
         with self._catalogue.together():
             for kind, value in self._blanks().items():
                 if value.partition(" ")[0] not in found:
@@ -173,7 +181,7 @@ class Volumes:
         with self.lease(volume):
             self._holdings.condemn(self.name, [volume])
             await self.create(volume, size)
-            self._activated.add(volume)
+            self._borrowed[volume] = -math.inf
             await mounts.make_file_system(self.group.device(volume), self.pool.file_system)
             with self._catalogue.together():
                 self._holdings.own(self.name, [volume])
@@ -198,13 +206,13 @@ class Volumes:
                     self._holdings.condemn(self.name, [volume])
 
     async def borrow(self, volume: str) -> Path:
-        """Its device, which is deactivated once it has no lease."""
+        """Its device, which is deactivated some time after its lease has ended."""
         device = await self.activate(volume, Urgency.START)
-        self._activated.add(volume)
+        self._borrowed[volume] = time.monotonic()
         return device
 
     async def activate(self, volume: str, urgency: Urgency) -> Path:
-        if volume == self._deactivating or not self.group.is_active(volume):
+        if volume in self._deactivating or not self.group.is_active(volume):
             async with self.group.turn(urgency):
                 await self.group.activate(volume)
         return self.group.device(volume)
@@ -230,18 +238,27 @@ class Volumes:
             if not self._readers[volume]:
                 await tasks.in_thread(mounts.unmount, directory)
 
+    def _due(self) -> list[str]:
+        idle = sorted((at, name) for name, at in self._borrowed.items() if not self.is_leased(name))
+        due = idle and (len(idle) > MOST_LINGERING or idle[0][0] < time.monotonic() - LINGER)
+        return [name for _, name in idle[:DEACTIVATED_AT_ONCE]] if due else []
+
     async def deactivate_idle(self) -> None:
-        for volume in self._activated - self._leases.keys():
+        while self._due():
             async with self.group.turn(Urgency.BACKGROUND):
-                if self._leases[volume]:
-                    continue
-                self._activated.discard(volume)
-                if self.group.is_active(volume) and not self._holdings.is_garbage(self.name, volume):
-                    self._deactivating = volume
-                    try:
-                        await self.group.deactivate(volume)
-                    finally:
-                        self._deactivating = None
+                idle = self._due()
+                for name in idle:
+                    del self._borrowed[name]
+                self._deactivating = [
+                    name
+                    for name in filter(self.group.is_active, idle)
+                    if not self._holdings.is_garbage(self.name, name)
+                ]
+                try:
+                    if self._deactivating:
+                        await self.group.deactivate(*self._deactivating)
+                finally:
+                    self._deactivating = []
 
     async def remove(self, volume: str) -> bool:
         """Removes a volume that is garbage, unless it is leased."""
@@ -259,6 +276,7 @@ class Volumes:
             self.unremovable.add(volume)
             raise
         self.present.discard(volume)
+        self._borrowed.pop(volume, None)
         self.unremovable.discard(volume)
 
     def is_unwanted(self, volume: str) -> bool:

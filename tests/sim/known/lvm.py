@@ -2,9 +2,11 @@
 
 import asyncio
 
+from checkpoint_pool.rpc.user_calls import Verify
+from checkpoint_pool.store.volumes import LINGER
 from sim import network, thin
 from sim.hosts import hosts
-from sim.stage import Puppet, boot, until, upset_lvm, volumes
+from sim.stage import Puppet, ask, boot, ref, until, upset_lvm, volumes
 
 
 async def a_job_whose_volume_cannot_be_made_waits_and_then_starts():
@@ -49,6 +51,18 @@ async def no_job_is_frozen_while_a_command_hangs():
         await asyncio.sleep(0.5)
         assert not job.mount.is_frozen and not saving.done()
     assert (await saving).number == 3
+    await job.finish()
+
+
+async def checkpoints_stay_active_for_a_while_and_share_a_deactivation():
+    await boot(1, 1)
+    job, commands = await Puppet("1").runs(), []
+    saves = [await job.save(wait=True) for _ in range(3)]
+    thin.weather.mishap = lambda store, command, volume: commands.append(command)
+    await ask(Verify(ref(saves[0])))
+    await asyncio.sleep(2 * LINGER)
+    assert [each for each in commands if each.endswith("activation")] == ["deactivation"]
+    assert [name for name, each in volumes(job.series.home).items() if each.active] == [job.series.run.volumes[0].name]
     await job.finish()
 
 

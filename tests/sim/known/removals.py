@@ -6,10 +6,17 @@ from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove
 from checkpoint_pool.store.inspection import MANIFESTS
+from checkpoint_pool.store.volumes import LINGER
 from sim import thin, users
 from sim.faults import KEY
 from sim.hosts import hosts
 from sim.stage import Puppet, as_user, ask, boot, files, ref, until, upset_lvm, volumes
+
+
+def _none_lingers():
+    """The next reader then has to activate its checkpoint."""
+    stores = [host.name for host in hosts.values() if host.groups]
+    return not any(each.active and not each.writable for store in stores for each in volumes(store).values())
 
 
 async def _remove(save):
@@ -43,7 +50,7 @@ async def rm_of_the_only_checkpoint_does_not_upset_a_get_that_has_just_begun():
     await boot(1, 1)
     job = await Puppet("1").runs()
     save = await job.save(wait=True)
-    await asyncio.sleep(10)
+    await until(_none_lingers, 3 * LINGER)
     # The store then has to read the volume before it can answer.
     del hosts["store1"].files[str(MANIFESTS / job.dossier.checkpoints[0].volumes[0])]
     thin.weather.hangs, met = [5], upset_lvm("hangs", "activation")
@@ -59,7 +66,7 @@ async def _restore_during_rm(command, part_of_name):
     await boot()
     job = await Puppet("1").runs()
     older, newer = await job.save(wait=True), await job.save(wait=True)
-    await asyncio.sleep(10)
+    await until(_none_lingers, 3 * LINGER)
     thin.weather.hangs, met = [5], upset_lvm("hangs", command, part_of_name)
     job.job.requeue()
     await until(lambda: met)
