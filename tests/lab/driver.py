@@ -190,11 +190,15 @@ class Cluster:
         select = f"lv_tags={{sckpt.job={job.id} && sckpt.number={number}}}"
         return self.sh(store, f"lvs --noheadings -o lv_name -S {shlex.quote(select)}").strip()
 
+    def deactivate(self, store, volume):
+        """That fails while the store has it open."""
+        until(lambda: not self.run(store, f"lvchange -an {volume}").returncode, "the store to finish with it")
+
     def corrupt(self, job, number, path, store="store1", pool="fast"):
         """Changes a file's first bytes beneath the file system, as failing flash would."""
         volume = f"sckpt-{pool}/{until(lambda: self.volume_of(job, number, store), 'its tags')}"
         job.checkpoints()
-        until(lambda: self.run(store, f"test -e /dev/{volume}").returncode, "the store to finish with it")
+        self.deactivate(store, volume)
         self.sh(
             store,
             f"""set -e

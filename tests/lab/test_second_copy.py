@@ -109,7 +109,7 @@ def test_a_copy_that_is_cut_halfway_goes_on_and_only_changes_are_sent(cluster, l
     job.ends()
     assert 2 << 20 < job.copies(2)["sent"] < 3 << 20
     volume = f"sckpt-safe/{until(lambda: cluster.volume_of(job, 2, target), 'its tags')}"
-    until(lambda: cluster.run(target, f"test -e /dev/{volume}").returncode, "the store to finish with it")
+    cluster.deactivate(target, volume)
     rescue = f"lvchange -ay -K {volume}; mount -o ro,norecovery,nouuid /dev/{volume} /mnt; sha256sum < /mnt/model"
     assert f"wrote {cluster.sh(target, f'{rescue}; umount /mnt; lvchange -an {volume}')}" in job.output
 

@@ -5,6 +5,7 @@ import select
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -184,16 +185,23 @@ class Watcher(Lookout):
             calm, self.named_at = now - self.named_at > CALM, now
             if calm:
                 self.on_naming()
-        closers = {change.pid for change in changes if change.mask & fanotify.CLOSE_WRITE}
-        exiting = set(filter(processes.is_exiting, closers))
+        closes = [change for change in changes if change.mask & fanotify.CLOSE_WRITE]
+        exiting = set(filter(processes.is_exiting, {change.pid for change in closes}))
+        # Each file is looked at once, and one that was closed need not be found by the name that it was made under.
+        by_handle, closed_as = cache(self._files.by_handle), {(each.directory, each.name): each.file for each in closes}
         for mask, pid, handle, directory, name in changes:
-            if mask & (fanotify.DELETE | fanotify.MOVED_FROM) and (parent := self._files.by_handle(directory)):
+            if mask & (fanotify.DELETE | fanotify.MOVED_FROM) and (parent := by_handle(directory)):
                 self.writes.removed(now, os.path.join(parent.path, os.fsdecode(name)), self._files.exists)
-            if mask & (fanotify.CREATE | fanotify.MOVED_TO) and (file := self._files.by_name(directory, name)):
-                (self.writes.renamed if mask & fanotify.MOVED_TO else self.writes.written)(now, file)
-            if mask & fanotify.ATTRIB and (file := self._files.by_handle(handle)):
+            if mask & (fanotify.CREATE | fanotify.MOVED_TO):
+                made = closed_as.get((directory, name)) if mask == fanotify.CREATE else None
+                file = by_handle(made) if made else None
+                if file is None or os.path.basename(file.path) != os.fsdecode(name):
+                    file = self._files.by_name(directory, name)
+                if file:
+                    (self.writes.renamed if mask & fanotify.MOVED_TO else self.writes.written)(now, file)
+            if mask & fanotify.ATTRIB and (file := by_handle(handle)):
                 self.writes.touched(now, file)
-            if mask & fanotify.CLOSE_WRITE and (file := self._files.by_handle(handle)):
+            if mask & fanotify.CLOSE_WRITE and (file := by_handle(handle)):
                 self.writes.closed(now, file, pid, pid in exiting)
         return len(changes)
 
