@@ -42,7 +42,7 @@ def _fio(cluster, directory, load):
 def speed(cluster, rounds=5):
     with by_hand.volume(cluster), volume(cluster, "--checkpoint-when=request") as (job, directory):
         places = {"by hand": by_hand.DIRECTORY, "$CHECKPOINT_DIR": directory}
-        cluster.sh("n1", f"head -c 256M /dev/zero > {directory}/model; CHECKPOINT_DIR={directory} sckpt save", "user1")
+        cluster.sh("n1", f"yes | head -c 256M > {directory}/model; CHECKPOINT_DIR={directory} sckpt save", "user1")
         for place in places.values():
             cluster.sh("n1", f"dd if=/dev/zero of={place}/data bs=1M count=64 oflag=direct status=none", "user1")
         quiet(cluster)
