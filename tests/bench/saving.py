@@ -6,7 +6,8 @@ import by_hand
 from figures import in_turn, once, quiet, report
 from writing import volume
 
-MODEL = "dd if=/dev/zero of={}/model bs=1M count=32 status=none"
+# Under a new name, since XFS flushes a file that was truncated as soon as it is closed.
+MODEL = "cd {}; dd if=/dev/zero of=new bs=1M count=128 status=none; mv new model"
 # After its checkpoint the application computes and logs. Gives how long its log's writes took beyond the usual.
 LOGGING = """
 import os, statistics, sys, time
@@ -27,17 +28,17 @@ def automatic(cluster, rounds=5):
         return lost
 
     def theirs():
-        cluster.sh("n1", MODEL.format(by_hand.DIRECTORY))
+        cluster.sh("n1", MODEL.format(by_hand.DIRECTORY), "user1")
         return once(cluster, "n1", by_hand.SNAPSHOT)
 
     with by_hand.volume(cluster), volume(cluster) as (job, directory):
         found = in_turn(cluster, {"automatic": ours, "sync, freeze, lvcreate, thaw": theirs}, rounds)
-    report("Seconds that an application loses for a checkpoint of 32 MiB", found)
+    report("Seconds that an application loses for a checkpoint of 128 MiB", found)
 
 
 def explicit(cluster, rounds=7):
     with by_hand.volume(cluster), volume(cluster, "--checkpoint-when=request") as (_, directory):
-        for title, write in (("a small write", "date > {}/step"), ("32 MiB", MODEL)):
+        for title, write in (("a small write", "date > {}/step"), ("128 MiB", MODEL)):
 
             def after(place, save, write=write):
                 cluster.sh("n1", write.format(place), "user1")

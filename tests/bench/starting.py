@@ -63,7 +63,8 @@ def start_and_end(cluster, rounds=5, with_brick=False):
             shell.append(_by_hand(cluster, by_hand.CONNECT, by_hand.DETACH))
             bricks += [_by_hand(cluster, brick.CONNECT, brick.DETACH)] if with_brick else []
     for title, hook, column in (("a start", "prolog", 0), ("an end", "epilog", 2)):
-        found = {"both": [run[hook] + run[f"{hook}-slurmctld"] for run in ours]}
+        # Slurm runs the two Prologs one after the other, and the two Epilogs side by side.
+        found = {"both": [(sum if hook == "prolog" else max)([run[hook], run[f"{hook}-slurmctld"]]) for run in ours]}
         found |= {
             name: [run[column] for run in runs] for name, runs in (("shell", shell), ("os-brick", bricks)) if runs
         }

@@ -18,6 +18,7 @@ from checkpoint_pool.install.files import filled
 from checkpoint_pool.install.root import Root
 from checkpoint_pool.model import places
 from checkpoint_pool.model.fabric import NQN_PREFIX
+from checkpoint_pool.model.fabric import NQN_PREFIX
 
 LIBRARY = "/usr/local/lib/checkpoint-pool"
 HOOKS, CHAIN = f"{LIBRARY}/hooks", f"{LIBRARY}/chain"
@@ -95,6 +96,7 @@ def test_a_site_without_hooks_gets_five_lines_and_an_image_without_a_key(image):
     for unit in ("sckpt-agent.service", "sckpt-controller.service", "sckpt-store.service"):
         assert files[f"/etc/systemd/system/multi-user.target.wants/{unit}"] == f"/etc/systemd/system/{unit}"
         assert b"ExecStart=/opt/e/bin/python " in files[f"/etc/systemd/system/{unit}"]
+    assert f'=="{NQN_PREFIX}*"'.encode() in files["/etc/udev/rules.d/12-checkpoint-pool.rules"]
     assert not [path for path, content in files.items() if str(image.folder) in str(content)]
     assert "need nfs-utils" in done.stderr
 

@@ -252,7 +252,8 @@ class Group:
         await self._snapshot(origin, volume, "--permission", "rw", "-K", *_tagging("--addtag", tags))
 
     async def snapshot(self, origin: str, volume: str, tags: Iterable[str]) -> None:
-        await self._snapshot(origin, volume, "--permission", "r", *_tagging("--addtag", tags))
+        """A job is frozen meanwhile, and no device appears for which it would be worth waiting."""
+        await self._snapshot(origin, volume, "--permission", "r", "--noudevsync", *_tagging("--addtag", tags))
 
     async def _snapshot(self, origin: str, volume: str, *options: str) -> None:
         await self._lvm(

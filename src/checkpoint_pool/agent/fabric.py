@@ -68,14 +68,18 @@ class Fabric:
 
     async def bring_up(self, export: Export, directory: Path, writable: bool) -> Probe:
         """Stops at the first stage that fails. The caller cleans up."""
-        dead: dict[str, str] = {}
+        paths: dict[str, asyncio.Task[str]] = {}
         damage: str | None = None
 
         async def connect() -> None:
-            dead.update(await self.connect(export, writable))
-            if len(dead) == len(self._config.stores[export.store].fabrics):
-                reasons = ", ".join(dict.fromkeys(dead.values()))
-                raise Failure(f"cannot connect on fabric {' or '.join(dead)} ({reasons})")
+            """One path is enough to go on with."""
+            paths.update(self._add_paths(export, writable))
+            for problem in asyncio.as_completed(paths.values()):
+                if not await problem:
+                    return
+            if len(paths) == len(self._config.stores[export.store].fabrics):
+                reasons = ", ".join(dict.fromkeys(each.result() for each in paths.values()))
+                raise Failure(f"cannot connect on fabric {' or '.join(paths)} ({reasons})")
 
         async def attach() -> None:
             while not (device := nvme.device(export.name, export.uuid)):  # noqa: ASYNC110 - sysfs has no events
@@ -108,6 +112,7 @@ class Fabric:
             stages.append(Stage(name, round(time.monotonic() - began, 3), problem))
             if problem:
                 break
+        dead = [name for name, path in paths.items() if await path]
         return Probe(self.node, export.store, tuple(stages), tuple(dead))
 
     async def _resolve(self, store: str) -> None:
@@ -118,20 +123,31 @@ class Fabric:
         if not self.own_addresses(store):
             raise Failure(f"no route to {' or '.join(self._config.stores[store].fabrics.values())}")
 
-    async def connect(self, export: Export, writable: bool) -> dict[str, str]:
-        """Adds the paths that are missing. Gives the fabrics that failed, with the reasons."""
+    async def connect(self, export: Export, writable: bool) -> None:
+        await asyncio.gather(*self._add_paths(export, writable).values())
+
+    def _add_paths(self, export: Export, writable: bool) -> dict[str, asyncio.Task[str]]:
+        """For each fabric that has no path yet, what gives the reason if it gets none."""
         store = self._config.stores[export.store]
         present = {each.address for each in nvme.connections(export.name)}
-        missing = {name: address for name, address in store.fabrics.items() if address not in present}
+        port = store.nvme_port if store.transport == "tcp" else store.port
+        secret, queues = export.secrets.get(self.node), nvme.MOST_QUEUES if writable else 1
 
-        async def add(address: str) -> None:
-            # The kernel connects one path at a time, for the whole node, and would spend minutes on a dead address.
-            await network.knock(address, store.nvme_port if store.transport == "tcp" else store.port, REACH_LIMIT)
-            secret, queues = export.secrets.get(self.node), nvme.MOST_QUEUES if writable else 1
-            await tasks.in_thread(nvme.connect, export.name, address, store, self.node, secret, queues)
+        async def add(address: str) -> str:
+            try:
+                # The kernel connects one path at a time, for the whole node, and would spend minutes on a dead address.
+                await network.knock(address, port, REACH_LIMIT)
+                connecting = tasks.in_thread(nvme.connect, export.name, address, store, self.node, secret, queues)
+                await asyncio.wait_for(connecting, STAGE_LIMIT)
+            except (Failure, OSError) as error:
+                return _described(error)
+            return ""
 
-        results = await asyncio.gather(*map(add, missing.values()), return_exceptions=True)
-        return {name: _described(error) for name, error in zip(missing, results, strict=True) if error}
+        return {
+            name: tasks.spawn(add(address), f"connecting {export.name}")
+            for name, address in store.fabrics.items()
+            if address not in present
+        }
 
     async def disconnect(self, export: str, then_unmount: Path | None = None) -> None:
         """I/O that waits for the store fails from here on, so the unmount cannot hang."""

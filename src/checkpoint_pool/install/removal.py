@@ -10,7 +10,7 @@ from checkpoint_pool.adapters import commands
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.install import hook_files, manual, plugstack, settings, units, wiring
 from checkpoint_pool.install.plan import Plan
-from checkpoint_pool.install.roles import COMMAND, COMPLETION, ENROOT_HOOK
+from checkpoint_pool.install.roles import COMMAND, COMPLETION, ENROOT_HOOK, UDEV_RULES
 from checkpoint_pool.install.root import Root
 from checkpoint_pool.install.settings import Settings
 from checkpoint_pool.model import places
@@ -89,7 +89,7 @@ def _conveniences(root: Root) -> list[Path]:
     ]
     link = root.entry(COMMAND)
     is_ours = link.is_symlink() and link.readlink().name == COMMAND.name
-    return [*pages, COMPLETION, ENROOT_HOOK, *([COMMAND] if is_ours else [])]
+    return [*pages, COMPLETION, ENROOT_HOOK, UDEV_RULES, *([COMMAND] if is_ours else [])]
 
 
 def _entries(root: Root) -> set[Path]:

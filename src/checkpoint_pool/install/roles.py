@@ -13,6 +13,7 @@ from checkpoint_pool.model import places
 COMMAND = Path("/usr/local/bin/sckpt")
 COMPLETION = Path("/usr/local/share/bash-completion/completions/sckpt")
 ENROOT_HOOK = Path("/etc/enroot/hooks.d/60-checkpoint-pool.sh")
+UDEV_RULES = Path("/etc/udev/rules.d/12-checkpoint-pool.rules")
 
 _COSTLY_FLAGS = {
     "serial": "a job's Prolog waits while another job's volume is mounted",
@@ -46,6 +47,8 @@ async def install(plan: Plan, request: Request, sckpt: click.Command) -> list[st
         plan.write(COMPLETION, (etc / "completion.bash").read_bytes())
     if "node" in roles and root.at(ENROOT_HOOK.parent).is_dir():
         plan.write(ENROOT_HOOK, (etc / "enroot" / ENROOT_HOOK.name).read_bytes(), 0o755)
+    if roles & {"node", "store"}:
+        plan.write(UDEV_RULES, (etc / "udev" / UDEV_RULES.name).read_bytes())
     for path, page in manual.pages(sckpt, (etc / places.CONFIG.name).read_text()).items():
         plan.write(path, page)
     await units.install(plan, roles, request.python, scontrol, site)

@@ -70,6 +70,8 @@ class Exports:
 
     async def publish(self, names: Iterable[str] | None = None) -> None:
         """While an address is missing, as it may be at boot, every export is linked again."""
+        if names == [] and not self._missing:
+            return
         async with self._locks("nvmet"):
             wanted = self._names if names is None or self._missing else self._names & set(names)
             missing = await tasks.in_thread(self.target.publish, sorted(wanted))
