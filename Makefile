@@ -16,7 +16,7 @@ RELEASES := 12 testing 13
 ON_EVERY_RELEASE := tests/lab/test_main_story.py::test_a_job_resumes_on_the_spare_partition_after_a_power_cut \
 	tests/lab/test_releases.py tests/lab/test_slurm_contract.py
 
-.PHONY: demo test check test-unit test-shim fuzz test-monitoring test-lab test-matrix test-apps campaign campaign-sim campaign-lab bench bench-scale system prometheus clean
+.PHONY: demo test check test-unit test-shim fuzz test-monitoring test-lab test-matrix test-apps campaign campaign-sim campaign-lab bench bench-plot bench-scale system prometheus clean
 
 demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
@@ -79,6 +79,10 @@ campaign-sim: $(BIN)/sckpt
 
 bench: $(BIN)/sckpt
 	$(AS_ROOT) env PYTHONPATH=tests:tests/lab $(BIN)/python -B tests/bench/run.py $(PARTS)
+
+bench-plot: $(BIN)/sckpt
+	$(BIN)/pip install --quiet --editable '.[plot]'
+	PYTHONPATH=tests:tests/lab $(BIN)/python tests/bench/plot.py
 
 # `make bench-scale AGENTS=100` leaves out the larger size.
 bench-scale: $(BIN)/sckpt
