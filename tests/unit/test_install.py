@@ -18,7 +18,6 @@ from checkpoint_pool.install.files import filled
 from checkpoint_pool.install.root import Root
 from checkpoint_pool.model import places
 from checkpoint_pool.model.fabric import NQN_PREFIX
-from checkpoint_pool.model.fabric import NQN_PREFIX
 
 LIBRARY = "/usr/local/lib/checkpoint-pool"
 HOOKS, CHAIN = f"{LIBRARY}/hooks", f"{LIBRARY}/chain"
