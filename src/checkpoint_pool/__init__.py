@@ -83,7 +83,13 @@ def request(path: str, op: str, deadline: float | None = None, **fields: object)
 def _as_json(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{_as_json(name)}:{_as_json(each)}" for name, each in value.items()) + "}"
-    return str(value).lower() if isinstance(value, int) else _json.encode_basestring_ascii(value)
+    if isinstance(value, str):
+        return _json.encode_basestring_ascii(value)
+    if type(value) in (bool, int):
+        return str(value).lower()
+    import json
+
+    return json.dumps(value)
 
 
 def _value_of(reply: bytes) -> Any:

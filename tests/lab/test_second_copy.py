@@ -97,7 +97,7 @@ def test_a_copy_that_is_cut_halfway_goes_on_and_only_changes_are_sent(cluster, l
     job.has(1)
     target = other(job.home)
     arrived = "lvs --noheadings --units m --nosuffix -o lv_size,data_percent -S lv_tags=sckpt.arriving"
-    mapped = "dmsetup status --target thin | awk '/-c1-/ { sum += $5 / 2048 } END { print int(sum) }'"
+    mapped = f"dmsetup status --target thin | awk '/-job{job.id}--c1-/ {{ sum += $5 / 2048 }} END {{ print int(sum) }}'"
     until(lambda: cluster.sh(target, arrived).strip() and int(cluster.sh(target, mapped)) >= 28, "half of the copy")
 
     lab.kill(target)

@@ -53,7 +53,7 @@ def test_what_no_command_would_send_is_refused(call):
 @fuzz(path=st.binary(), number=st.none() | st.integers(0, 10**9 - 1), text=st.text())
 def test_requests_and_errors_arrive_as_they_were_sent(path, number, text):
     assert outcome(wire.request_line(calls.Fetch(Ref(text[:64], number), path))) == Ref(text[:64], number)
-    fields = {"text": text, "within": {text: number or 0}, "flag": True}
+    fields = {"text": text, "within": {text: number or 0}, "flag": True, "seconds": 0.5, "none": None, "list": [text]}
     assert json.loads(checkpoint_pool._as_json(fields)) == fields
     for read in (checkpoint_pool._value_of, lambda line: wire.value_of(line, str, "it")):
         assert read(wire.value_line(text)) == text

@@ -26,6 +26,20 @@ def _described(error: BaseException) -> str:
     return "timed out" if isinstance(error, TimeoutError) else str(getattr(error, "strerror", None) or error)
 
 
+async def _in_order(steps: dict[StageName, Callable[[], Awaitable[None]]]) -> tuple[Stage, ...]:
+    stages: list[Stage] = []
+    for name, step in steps.items():
+        began, problem = time.monotonic(), ""
+        try:
+            await asyncio.wait_for(step(), STAGE_LIMIT)
+        except (Failure, OSError) as error:
+            problem = _described(error)
+        stages.append(Stage(name, round(time.monotonic() - began, 3), problem))
+        if problem:
+            break
+    return tuple(stages)
+
+
 class Fabric:
     def __init__(self, config: Config, node: str) -> None:
         self.node = node
@@ -102,18 +116,13 @@ class Fabric:
             "read": read,
             "integrity": integrity,
         }
-        stages: list[Stage] = []
-        for name, step in steps.items():
-            began, problem = time.monotonic(), ""
-            try:
-                await asyncio.wait_for(step(), STAGE_LIMIT)
-            except (Failure, OSError) as error:
-                problem = _described(error)
-            stages.append(Stage(name, round(time.monotonic() - began, 3), problem))
-            if problem:
-                break
-        dead = [name for name, path in paths.items() if await path]
-        return Probe(self.node, export.store, tuple(stages), tuple(dead))
+        try:
+            stages = await _in_order(steps)
+            dead = [name for name, path in paths.items() if await path]
+        finally:
+            for path in paths.values():
+                path.cancel()
+        return Probe(self.node, export.store, stages, tuple(dead))
 
     async def _resolve(self, store: str) -> None:
         if store not in self._config.stores:

@@ -189,15 +189,15 @@ class Watcher(Lookout):
         exiting = set(filter(processes.is_exiting, {change.pid for change in closes}))
         # Each file is looked at once, and one that was closed need not be found by the name that it was made under.
         by_handle, closed_as = cache(self._files.by_handle), {(each.directory, each.name): each.file for each in closes}
+        for each in changes:
+            if each.mask & (fanotify.DELETE | fanotify.MOVED_FROM | fanotify.MOVED_TO):
+                closed_as.pop((each.directory, each.name), None)
         for mask, pid, handle, directory, name in changes:
             if mask & (fanotify.DELETE | fanotify.MOVED_FROM) and (parent := by_handle(directory)):
                 self.writes.removed(now, os.path.join(parent.path, os.fsdecode(name)), self._files.exists)
             if mask & (fanotify.CREATE | fanotify.MOVED_TO):
-                made = closed_as.get((directory, name)) if mask == fanotify.CREATE else None
-                file = by_handle(made) if made else None
-                if file is None or os.path.basename(file.path) != os.fsdecode(name):
-                    file = self._files.by_name(directory, name)
-                if file:
+                made = closed_as.get((directory, name))
+                if file := by_handle(made) if made else self._files.by_name(directory, name):
                     (self.writes.renamed if mask & fanotify.MOVED_TO else self.writes.written)(now, file)
             if mask & fanotify.ATTRIB and (file := by_handle(handle)):
                 self.writes.touched(now, file)

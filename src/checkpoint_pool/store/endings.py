@@ -77,7 +77,11 @@ class Endings:
 
     def _mark(self, series: Series, **facts: object) -> Series:
         """This comes first, so that a restart of the store cannot export the volume again."""
-        return self._catalogue.change_run(series.key, series.epoch, state="fenced", **facts)
+        with self._catalogue.together():
+            series = self._catalogue.change_run(series.key, series.epoch, state="fenced", **facts)
+            assert series.run
+            self._catalogue.note(series, "fenced", f"run {series.epoch} on {series.run.node} is fenced")
+        return series
 
     async def _withdraw(self, series: Series) -> None:
         assert series.run
@@ -92,27 +96,26 @@ class Endings:
                 if outlook.is_up(store)
             }
         )
-        self._catalogue.note(series, "fenced", f"run {series.epoch} on {series.run.node} is fenced")
         self.start_closing(series)
 
     def start_closing(self, series: Series) -> None:
-        self._closing.start((series.key, series.epoch), lambda: self._close(series.key))
+        self._closing.start((series.key, series.epoch), lambda: self._close(series.key, series.epoch))
 
     async def closed(self, series: Series) -> None:
         """Waits until a fenced run's last state is kept."""
         series = self._catalogue.series(series.key)
         if series.run and series.run.state == "fenced" and series.home == self._state.name:
-            await self._closing.result((series.key, series.epoch), lambda: self._close(series.key))
+            await self._closing.result((series.key, series.epoch), lambda: self._close(series.key, series.epoch))
 
     async def with_last_state(self, series: Series) -> None:
         """A job's last state may be its newest checkpoint. Trouble with it must not hide the others."""
         with suppress(Failure):
             await self.closed(series)
 
-    async def _close(self, key: str) -> None:
+    async def _close(self, key: str, epoch: int) -> None:
         series = self._catalogue.series(key)
         run = series.run
-        if run is None or run.state != "fenced":
+        if run is None or (run.epoch, run.state) != (epoch, "fenced"):
             return
         verdict, outlook = run.verdict or _UNSEEN, self._state.outlook(series.pool)
         worth_keeping = run.attached is not None and not run.stopped and all(each.name for each in run.volumes)
