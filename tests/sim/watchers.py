@@ -28,7 +28,7 @@ class Watcher:
 
     def last_state(self, status, asked_at):
         if self._root.changes == self._saved:
-            return Verdict("minor", idle=True)
+            return Verdict("minor" if status == 0 else "passed-over", idle=True)
         if status == 0 and not self._root.open_files:
             return Verdict("checkpoint")
         return Verdict("passed-over", "the job did not save it")
