@@ -47,7 +47,7 @@ def in_turn(cluster, ways, rounds):
 
 
 def report(title, found):
-    """The first is the product, and each other is also given as a multiple of it."""
+    """Each is also given as a multiple of the first."""
     print(title)
     first = median(next(iter(found.values())))
     for name, values in found.items():

@@ -1,6 +1,7 @@
 """What a checkpoint costs the application."""
 
 import shlex
+from functools import partial
 
 import by_hand
 from figures import in_turn, once, quiet, report
@@ -37,24 +38,25 @@ def automatic(cluster, rounds=5):
 
 
 def explicit(cluster, rounds=7):
+    def after(write, place, save):
+        cluster.sh("n1", write.format(place), "user1")
+        return save()
+
+    def command():
+        return once(cluster, "n1", f"CHECKPOINT_DIR={directory} sckpt save", "user1")
+
+    def function():
+        return float(cluster.sh("n1", f"CHECKPOINT_DIR={directory} python3 -c '{CALLING}'", "user1"))
+
+    def theirs():
+        return once(cluster, "n1", by_hand.SNAPSHOT)
+
     with by_hand.volume(cluster), volume(cluster, "--checkpoint-when=request") as (_, directory):
-        for title, write in (("a small write", "date > {}/step"), ("128 MiB", MODEL)):
-
-            def after(place, save, write=write):
-                cluster.sh("n1", write.format(place), "user1")
-                return save()
-
-            variable = f"CHECKPOINT_DIR={directory}"
+        for title, write, times in (("a small write", "date > {}/step", rounds), ("128 MiB", MODEL, 3)):
             ways = {
-                "sckpt save": lambda v=variable: after(
-                    directory, lambda: once(cluster, "n1", f"{v} sckpt save", "user1")
-                ),
-                "save()": lambda v=variable: after(
-                    directory, lambda: float(cluster.sh("n1", f"{v} python3 -c '{CALLING}'", "user1"))
-                ),
-                "sync, freeze, lvcreate, thaw": lambda: after(
-                    by_hand.DIRECTORY, lambda: once(cluster, "n1", by_hand.SNAPSHOT)
-                ),
+                "sckpt save": partial(after, write, directory, command),
+                "save()": partial(after, write, directory, function),
+                "sync, freeze, lvcreate, thaw": partial(after, write, by_hand.DIRECTORY, theirs),
             }
-            report(f"Seconds of a save after {title}", in_turn(cluster, ways, rounds if "date" in write else 3))
+            report(f"Seconds of a save after {title}", in_turn(cluster, ways, times))
             quiet(cluster)
