@@ -185,6 +185,10 @@ class Watcher(Lookout):
             calm, self.named_at = now - self.named_at > CALM, now
             if calm:
                 self.on_naming()
+        self._report(changes, now)
+        return len(changes)
+
+    def _report(self, changes: list[fanotify.Change], now: float) -> None:
         closes = [change for change in changes if change.mask & fanotify.CLOSE_WRITE]
         exiting = set(filter(processes.is_exiting, {change.pid for change in closes}))
         # Each file is looked at once, and one that was closed need not be found by the name that it was made under.
@@ -203,7 +207,6 @@ class Watcher(Lookout):
                 self.writes.touched(now, file)
             if mask & fanotify.CLOSE_WRITE and (file := by_handle(handle)):
                 self.writes.closed(now, file, pid, pid in exiting)
-        return len(changes)
 
     def _suspend(self, group: fanotify.Group, mask: int, seconds: float) -> None:
         if (group, mask) not in self._suspended:

@@ -1,5 +1,6 @@
 """The end of a run and of a job: the fence, the last state, and the start of the expiry clock."""
 
+import asyncio
 import time
 from contextlib import suppress
 from types import MappingProxyType
@@ -98,14 +99,14 @@ class Endings:
         )
         self.start_closing(series)
 
-    def start_closing(self, series: Series) -> None:
-        self._closing.start((series.key, series.epoch), lambda: self._close(series.key, series.epoch))
+    def start_closing(self, series: Series) -> asyncio.Task[None]:
+        return self._closing.start((series.key, series.epoch), lambda: self._close(series.key, series.epoch))
 
     async def closed(self, series: Series) -> None:
         """Waits until a fenced run's last state is kept."""
         series = self._catalogue.series(series.key)
         if series.run and series.run.state == "fenced" and series.home == self._state.name:
-            await self._closing.result((series.key, series.epoch), lambda: self._close(series.key, series.epoch))
+            await asyncio.shield(self.start_closing(series))
 
     async def with_last_state(self, series: Series) -> None:
         """A job's last state may be its newest checkpoint. Trouble with it must not hide the others."""

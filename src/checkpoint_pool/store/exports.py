@@ -70,14 +70,16 @@ class Exports:
 
     async def publish(self, names: Iterable[str] | None = None) -> None:
         """While an address is missing, as it may be at boot, every export is linked again."""
-        if names == [] and not self._missing:
-            return
         async with self._locks("nvmet"):
             wanted = self._names if names is None or self._missing else self._names & set(names)
             missing = await tasks.in_thread(self.target.publish, sorted(wanted))
             if missing and missing != self._missing:
                 log.warning("cannot serve on %s yet: is the address configured?", ", ".join(missing))
             self._missing = missing
+
+    async def retry_addresses(self) -> None:
+        if self._missing:
+            await self.publish()
 
     async def _close(self, name: str) -> None:
         self._names.discard(name)

@@ -174,7 +174,7 @@ class Sweep:
                     await volumes.require_working()
                 async with volumes.blank(volumes.pool.size):
                     volumes.retire_blanks()
-        await self._state.exports.publish([])
+        await self._state.exports.retry_addresses()
         for series in self._catalogue.active():
             if series.run and series.run.state == "fenced":
                 self._endings.start_closing(series)
