@@ -264,6 +264,7 @@ async def drain(config):
         log.info("%s is %s", host.name, "being drained" if draining else "back in service")
 
     admin = Process(hosts["login"], "admin")
+    observer.drained.add(host.name)
     await admin.run(switch(True))
     await _outage()
     # A repeat of the first call must not come after the second.

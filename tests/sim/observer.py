@@ -13,6 +13,8 @@ from sim.workload import facts
 
 disasters = []
 """The stores that have lost data."""
+drained = set()
+"""Those that were ever told to give up their copies."""
 
 
 def note_losses():
@@ -82,11 +84,12 @@ def can_spare(host):
 
 
 def forfeit_all_on(host):
-    """Whatever was called copied must survive."""
+    """Whatever was called copied must survive, unless the other copy may have been drained away since."""
+    promised = set() if drained - {host.name} else {each.state for each in facts.saves if each.copied}
     copied = _copied_elsewhere(host)
     states = {each for name, v in _volumes(host).items() if name not in copied for each in (_files(v) or {}).values()}
     for number, state in facts.states.items():
-        state.forfeited |= str(number) in states and not any(s.copied for s in facts.saves if s.state == number)
+        state.forfeited |= str(number) in states and number not in promised
     for save in facts.saves:
         save.forfeited |= facts.states[save.state].forfeited
 
