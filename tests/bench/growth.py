@@ -33,18 +33,19 @@ def _peak(cluster, host, service):
 def checkpoints(cluster, sizes=(100, 1000), rounds=3):
     model = cluster.submit("date > model; sckpt save --wait", "--checkpoint-keep=10")
     model.ends()
-    rows, present = {}, 0
+    rows = {}
     try:
         for size in sizes:
+            present = cluster.sh("store1", "lvs -o lv_tags sckpt-fast").count("sckpt.number=")
             script = f"systemctl stop sckpt-store; python3 - {model.id} {size - present} && {_RESTART.format('store')}"
             cluster.sh("store1", script, input=_POPULATE, timeout=1800)
-            present = size
             with volume(cluster, "--checkpoint-when=request") as (job, directory):
                 live = cluster.sh("store1", f"cd /dev/sckpt-fast; ls -d job{job.id}-run1-*").strip()
                 saves, alone = [], []
                 for _ in range(rounds):
                     quiet(cluster)
-                    saves.append(once(cluster, "n1", f"date > {directory}/a; CHECKPOINT_DIR={directory} sckpt save"))
+                    save = f"date > {directory}/a; CHECKPOINT_DIR={directory} sckpt save"
+                    saves.append(once(cluster, "n1", save, "user1"))
                     quiet(cluster)
                     alone.append(once(cluster, "store1", f"lvcreate -qq -s -n alone sckpt-fast/{live} 2>/dev/null"))
                     cluster.sh("store1", "lvremove -qqy sckpt-fast/alone")
@@ -56,11 +57,11 @@ def checkpoints(cluster, sizes=(100, 1000), rounds=3):
                 "list, s": median(every),
                 "store's peak, MiB": _peak(cluster, "store1", "store"),
             }
+        _keep("checkpoints on a store", rows)
     finally:
         # As many again would take LVM an hour to remove.
         cluster.lab.down()
         cluster.lab.up()
-    _keep("checkpoints on a store", rows)
 
 
 def jobs(cluster, sizes=(10, 100)):

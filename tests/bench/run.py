@@ -35,9 +35,9 @@ PARTS = {
     "copy": stores.second_copy,
     "per-node": stores.per_node,
     "shared": stores.shared,
-    "jobs": growth.jobs,
     "files": growth.files,
     "checkpoints": growth.checkpoints,
+    "jobs": growth.jobs,
 }
 # These are measured while `recovery` waits for Slurm's timers.
 WITHIN_RECOVERY = ("watching", "commands")
