@@ -59,6 +59,22 @@ def test_a_cancel_during_prolog_races_one_jobs_end_and_anothers_start(cluster):
     assert "ran" not in cancelled.output and "state" not in starting.output
 
 
+def test_a_job_that_is_held_beside_a_sites_slow_prolog_still_starts_by_itself(cluster):
+    ours, gate = "/usr/local/lib/checkpoint-pool/hooks/prolog-slurmctld", "/run/slow-prolog"
+    slow = f'#!/bin/sh\n"$0.real"; while [ -e {gate} ]; do sleep 0.3; done\n'
+    cluster.sh("head", f"mv {ours} {ours}.real; install /dev/stdin {ours}; touch {gate}", input=slow.encode())
+    try:
+        cluster.sckpt("pool", "pause", "fast", user=None)
+        job = cluster.submit("echo ran")
+        until(lambda: job.field("Reason") == "Cleaning" and job.field("PriorityLong") == "0", job.describe)
+        cluster.sh("head", f"rm {gate}")
+        until(lambda: job.field("Reason") == "JobHeldUser", job.describe)
+    finally:
+        cluster.sh("head", f"rm -f {gate}; mv {ours}.real {ours}; sckpt pool resume fast")
+    job.says("ran")
+    job.ends()
+
+
 def test_a_job_that_is_cancelled_while_pending_after_a_requeue_ends_its_series(cluster):
     job = cluster.submit("echo 1 > state; sckpt save; echo ready; await never")
     job.says("ready")

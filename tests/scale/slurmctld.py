@@ -74,7 +74,7 @@ def _change(words, options):
     if words[0] == "requeue":
         return job.requeue()
     if words[0] in ("uhold", "release"):
-        job.held = words[0] == "uhold"
+        job.held = "JobHeldUser" if words[0] == "uhold" else ""
     if job.state != "PENDING" and options.keys() & {"ExcNodeList", "StartTime", "Partition"}:
         raise CommandFailed("scontrol", "Job is no longer pending execution")
     if "StartTime" in options:

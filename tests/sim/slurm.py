@@ -43,7 +43,8 @@ class Job:
     outcome: str = ""
     """The state beneath COMPLETING."""
     restarts: int = 0
-    held: bool = False
+    held: str = ""
+    """Slurm's word for the hold."""
     nodes: tuple = ()
     excluded: tuple = ()
     favourites: tuple = ()
@@ -75,7 +76,7 @@ class Job:
             state=self.state,
             submitted=self.submitted,
             restarts=self.restarts,
-            reason="JobHeldUser" if self.held else "",
+            reason=self.held,
             priority=int(not self.held),
             partitions=("main",),
             eligible=self.eligible or self.submitted,
@@ -168,10 +169,10 @@ class Client:
         await self._change(label, Job.requeue)
 
     async def hold(self, label):
-        await self._change(label, lambda job: setattr(job, "held", True))
+        await self._change(label, lambda job: setattr(job, "held", "JobHeldUser"))
 
     async def release(self, label):
-        await self._change(label, lambda job: setattr(job, "held", False))
+        await self._change(label, lambda job: setattr(job, "held", ""))
 
     async def cancel(self, label):
         await self._change(label, lambda job: job.end("CANCELLED"))

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.controller.lookups import Lookups
 from checkpoint_pool.controller.mail import Mail
 from checkpoint_pool.controller.world import World
+from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model.slurm import Job
 from checkpoint_pool.rules import jobs
 
 REVOCATION = 2
 """Slurm revokes a job's credentials by the second, so a restart must come in a later one."""
+SETTLING = 5
+"""Slurm's scheduler looks at a requeued job within about three seconds."""
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +65,22 @@ class Holds:
             await self._slurm.hold(job.label)
             log.info("job %s held: %s", job.label, jobs.cause_as_written(cause))
             tasks.spawn(self._mail.send(job.uid, job.label, "held", f"held: {cause}"), "mail")
+            if not jobs.is_settled(job):
+                tasks.spawn(self._keep_ours(job.label), f"job {job.label}")
+
+    async def _keep_ours(self, label: str) -> None:
+        """Slurm makes a hold an administrator's if its scheduler meets the job while a PrologSlurmctld still runs."""
+        while True:
+            await asyncio.sleep(SETTLING)
+            with suppress(Unavailable):
+                async with self._locks(label):
+                    job = await self._lookups.job(label)
+                    if job is None or job.finished or not (job.held and jobs.hold_cause(job)):
+                        return
+                    if jobs.is_settled(job):
+                        if not jobs.held_by_us(job):
+                            await self._slurm.hold(label)
+                        return
 
     async def let_start(self, label: str) -> bool:
         """Lifts our hold and Slurm's requeue delay. False if the job is not waiting, or others hold it."""

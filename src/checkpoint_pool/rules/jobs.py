@@ -60,6 +60,11 @@ def held_by_us(job: Job) -> bool:
     return job.held and hold_cause(job) is not None and job.reason != "JobHeldAdmin"
 
 
+def is_settled(job: Job) -> bool:
+    """Whether it waits in the queue, with nothing left of its last start."""
+    return job.pending and job.reason != "Cleaning"
+
+
 def is_ours_to_move(job: Job) -> bool:
     return not job.held or held_by_us(job)
 

@@ -147,3 +147,31 @@ async def a_job_that_starts_during_a_slow_query_is_not_taken_for_gone():
         assert await job.save()
         await job.finish()
         assert job.found == [None]
+
+
+async def _wait_for_a_name():
+    await boot()
+    first = await Puppet("1", name="alpha").runs()
+    second = Puppet("2", name="alpha")
+    await until(lambda: second.job.held)
+    return first, second
+
+
+async def a_hold_that_slurm_made_an_administrators_is_still_lifted():
+    first, second = await _wait_for_a_name()
+    second.job.held = "Cleaning"
+    await asyncio.sleep(30)
+    second.job.held = "JobHeldAdmin"
+    await first.finish()
+    await (await second.runs()).finish()
+
+
+async def an_administrators_hold_on_a_job_that_was_turned_back_stays():
+    first, second = await _wait_for_a_name()
+    await asyncio.sleep(10)
+    second.job.held = "JobHeldAdmin"
+    await first.finish()
+    await asyncio.sleep(200)
+    assert second.job.held == "JobHeldAdmin" and not second.found
+    second.job.held = ""
+    await (await second.runs()).finish()
