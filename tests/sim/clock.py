@@ -37,7 +37,7 @@ class Handle(list):
     __slots__ = ()
 
     def cancel(self):
-        self[2] = None
+        self[2:] = None, None, None
 
 
 class Loop(asyncio.BaseEventLoop):
