@@ -191,6 +191,8 @@ class Synced(Struct, frozen=True):
     """By series, the volumes that the records place on the store, and that it does not have."""
     straying: set[str]
     """The series of which it has checkpoints to return."""
+    forgotten: dict[str, int] = {}
+    """Those that it has removed since it took them over, each with the term in which it went."""
 
 
 class Sync(Call[Synced], frozen=True):

@@ -122,8 +122,7 @@ class Dossiers:
                         self._followers.release(key, store)
                         if not self._followers.of(key):
                             self._successions.let_go(sent)
-            for dossier in reply.newer:
-                self._successions.consider(dossier)
+            self._successions.heed(reply)
             for key, sent in found.items():
                 if sent and key not in reply.straying and not all(all(each.stores) for each in sent.checkpoints):
                     self._give_up_missing_ranks(key)

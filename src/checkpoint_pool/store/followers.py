@@ -42,8 +42,10 @@ class Followers:
     def owe_farewell(self, key: str, term: int) -> None:
         self._db.execute("UPDATE followers SET term = ? WHERE series = ?", (term, key))
 
-    def is_owed_farewell(self, key: str) -> bool:
-        return bool(self._db.execute(f"SELECT 1 {_OWED} AND f.series = ? AND key IS NULL", (key,)).fetchone())
+    def owed_farewell(self, key: str) -> int | None:
+        """The term in which the series went, while a store has yet to hear of that."""
+        row = self._db.execute(f"SELECT f.term {_OWED} AND f.series = ? AND key IS NULL", (key,)).fetchone()
+        return int(row[0]) if row else None
 
     def owe_again(self, key: str) -> None:
         self._db.execute("UPDATE followers SET sent = -1 WHERE series = ?", (key,))

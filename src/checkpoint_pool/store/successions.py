@@ -2,6 +2,7 @@
 
 import logging
 import time
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -27,26 +28,39 @@ class Successions:
         """The term in which each series went. An earlier home's word on it may still be on its way."""
 
     async def sync(self, call: Sync) -> Synced:
-        newer, missing = [], {}
+        newer, missing, forgotten = [], {}, {}
         for name in {each.series.pool for each in call.dossiers}:
             # Until then, what its tags say might be taken for the only records.
             if name in self._state.pools and not self._state.pools[name].ready:
                 await self._state.pools[name].refresh()
         with self._catalogue.together():
             for dossier in call.dossiers:
-                if own := self.consider(dossier):
+                went = self._followers.owed_farewell(dossier.series.key)
+                if went is not None and succession.REBUILT < dossier.series.term < went:
+                    forgotten[dossier.series.key] = went
+                elif own := self.consider(dossier):
                     newer.append(own)
                 elif absent := self.absent(dossier.series, dossier.checkpoints):
                     missing[dossier.series.key] = sorted(absent)
-            for key, term in call.forgotten.items():
-                own = self._catalogue.dossier(key)
-                if own and own.series.term > term:
-                    newer.append(own)
-                elif own:
-                    self._catalogue.drop(own.series)
-                    self._farewells = {**dict(list(self._farewells.items())[-MOST_FAREWELLS:]), key: term}
+            newer += filter(None, starmap(self._part_with, call.forgotten.items()))
         self._state.wake()
-        return Synced(newer, missing, {each.series for each in self._catalogue.strays()})
+        return Synced(newer, missing, {each.series for each in self._catalogue.strays()}, forgotten)
+
+    def heed(self, reply: Synced) -> None:
+        for dossier in reply.newer:
+            self.consider(dossier)
+        for key, term in reply.forgotten.items():
+            self._part_with(key, term)
+
+    def _part_with(self, key: str, term: int) -> Dossier | None:
+        """Drops a series that went in this term, or gives this store's records if they are of a later one."""
+        own = self._catalogue.dossier(key)
+        if own and own.series.term > term:
+            return own
+        if own:
+            self._catalogue.drop(own.series)
+            self._farewells = {**dict(list(self._farewells.items())[-MOST_FAREWELLS:]), key: term}
+        return None
 
     def absent(self, series: Series, checkpoints: list[Checkpoint]) -> set[str]:
         volumes = self._state.pools.get(series.pool)
@@ -67,7 +81,8 @@ class Successions:
         if went is not None and series.term <= went and not series.term == succession.REBUILT < went:
             return None
         takes_part = me in stores.involved(series, dossier.checkpoints)
-        if own is None and (not takes_part or (series.home == me and self._followers.is_owed_farewell(series.key))):
+        is_leaving = series.home == me and self._followers.owed_farewell(series.key) is not None
+        if own is None and (not takes_part or is_leaving):
             return None
         self._catalogue.adopt(dossier, succession.strays(own, dossier, me) if own else [])
         if own and own.series.authority != series.authority:
@@ -158,8 +173,8 @@ class Successions:
         found = await outcomes({store: self._state.store(store).ask(Sync(asked[store], {})) for store in heard})
         answers = {store: reply for store, reply in found.items() if not isinstance(reply, Failure)}
         with self._catalogue.together():
-            for dossier in (each for reply in answers.values() for each in reply.newer):
-                self.consider(dossier)
+            for reply in answers.values():
+                self.heed(reply)
         return others - answers.keys()
 
     def hand_over(self, series: Series, store: str) -> None:
