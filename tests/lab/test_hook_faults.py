@@ -66,7 +66,9 @@ def test_a_job_that_is_held_beside_a_sites_slow_prolog_still_starts_by_itself(cl
     try:
         cluster.sckpt("pool", "pause", "fast", user=None)
         job = cluster.submit("echo ran")
-        until(lambda: job.field("Reason") == "Cleaning" and job.field("PriorityLong") == "0", job.describe)
+        until(lambda: job.field("Reason") == "Cleaning", job.describe)
+        noticed = f"job {job.id}: Slurm is still winding up"
+        until(lambda: noticed in cluster.sh("head", "journalctl -n 20 -u sckpt-controller"), "the controller")
         cluster.sh("head", f"rm {gate}")
         until(lambda: job.field("Reason") == "JobHeldUser", job.describe)
     finally:

@@ -16,7 +16,6 @@ from checkpoint_pool.rules import jobs
 REVOCATION = 2
 """Slurm revokes a job's credentials by the second, so a restart must come in a later one."""
 SETTLING = 5
-"""Slurm's scheduler looks at a requeued job within about three seconds."""
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +24,7 @@ class Holds:
     def __init__(self, world: World, mail: Mail) -> None:
         self._slurm, self._mail = world.slurm, mail
         self._locks, self._lookups = tasks.Locks(), Lookups(world.slurm)
+        self._keeping: tasks.Shared[None] = tasks.Shared()
 
     async def stamp(self, label: str, key: str) -> None:
         async with self._locks(label):
@@ -66,10 +66,16 @@ class Holds:
             log.info("job %s held: %s", job.label, jobs.cause_as_written(cause))
             tasks.spawn(self._mail.send(job.uid, job.label, "held", f"held: {cause}"), "mail")
             if not jobs.is_settled(job):
-                tasks.spawn(self._keep_ours(job.label), f"job {job.label}")
+                self.keep_ours(job.label)
 
-    async def _keep_ours(self, label: str) -> None:
-        """Slurm makes a hold an administrator's if its scheduler meets the job while a PrologSlurmctld still runs."""
+    def keep_ours(self, label: str) -> None:
+        """If Slurm's scheduler meets a job whose PrologSlurmctld still runs, it overwrites the reason with `Cleaning`.
+
+        At a later look it finds a hold without a reason, and calls that an administrator's.
+        """
+        self._keeping.start(label, lambda: self._restore_when_settled(label))
+
+    async def _restore_when_settled(self, label: str) -> None:
         while True:
             await asyncio.sleep(SETTLING)
             with suppress(Unavailable):
@@ -81,6 +87,7 @@ class Holds:
                         if not jobs.held_by_us(job):
                             await self._slurm.hold(label)
                         return
+                    log.info("job %s: Slurm is still winding up its start", label)
 
     async def let_start(self, label: str) -> bool:
         """Lifts our hold and Slurm's requeue delay. False if the job is not waiting, or others hold it."""

@@ -161,6 +161,8 @@ class Reconciler:
         blind = self._world.series.keys() != self._world.cluster.stores.keys()
         for label in self._held - self._starts.starting:
             job = queue[label]
+            if job.pending and not jobs.is_settled(job):
+                self._holds.keep_ours(label)
             if blind and job.held and jobs.stamp_of(job) and label not in self._starts.waiting:
                 continue
             if not job.held:

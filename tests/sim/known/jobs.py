@@ -157,13 +157,22 @@ async def _wait_for_a_name():
     return first, second
 
 
-async def a_hold_that_slurm_made_an_administrators_is_still_lifted():
+async def _spoil_the_hold(after, cleaning):
     first, second = await _wait_for_a_name()
+    await asyncio.sleep(after)
     second.job.held = "Cleaning"
-    await asyncio.sleep(30)
+    await asyncio.sleep(cleaning)
     second.job.held = "JobHeldAdmin"
     await first.finish()
     await (await second.runs()).finish()
+
+
+async def a_hold_that_slurm_makes_an_administrators_at_once_is_still_lifted():
+    await _spoil_the_hold(after=0, cleaning=0)
+
+
+async def so_is_one_that_a_sites_slow_prolog_spoils_later():
+    await _spoil_the_hold(after=30, cleaning=30)
 
 
 async def an_administrators_hold_on_a_job_that_was_turned_back_stays():
