@@ -99,4 +99,6 @@ def versions(cluster):
         in_job(f"cd state; {CHANGE}")
         found["restic"] = [in_job(f"{restic} backup state")]
         found["rsync --link-dest"] = [in_job("rsync -a --fsync --link-dest=$PWD/old state/ new")]
+        # The store would go on reading the job's last state for minutes.
+        in_job("rm -rf restic old new state")
     report("Seconds of the job's time for a version of 2 GiB of which 5% changed", found)
