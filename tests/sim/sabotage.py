@@ -9,7 +9,11 @@ from sim import nvme, thin
 
 
 def lost():
-    retention.surplus = lambda series, checkpoints, copies=1: list(checkpoints) * (series.state == "ended")
+    def surplus(series, checkpoints, copies=1):
+        # With a name, the first finding would be that the next job starts empty.
+        return list(checkpoints) if series.state == "ended" and not series.options.name else []
+
+    retention.surplus = surplus
 
 
 def stale():
