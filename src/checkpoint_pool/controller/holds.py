@@ -79,15 +79,21 @@ class Holds:
         while True:
             await asyncio.sleep(SETTLING)
             with suppress(Unavailable):
-                async with self._locks(label):
-                    job = await self._lookups.job(label)
-                    if job is None or job.finished or not (job.held and jobs.hold_cause(job)):
-                        return
-                    if jobs.is_settled(job):
-                        if not jobs.held_by_us(job):
-                            await self._slurm.hold(label)
-                        return
-                    log.info("job %s: Slurm is still winding up its start", label)
+                if await self._restore(label):
+                    return
+
+    async def _restore(self, label: str) -> bool:
+        """False if it is too early to tell."""
+        async with self._locks(label):
+            job = await self._lookups.job(label)
+            if job is None or job.finished or not (job.held and jobs.hold_cause(job)):
+                return True
+            if not jobs.is_settled(job):
+                log.info("job %s: Slurm is still winding up its start", label)
+                return False
+            if not jobs.held_by_us(job):
+                await self._slurm.hold(label)
+            return True
 
     async def let_start(self, label: str) -> bool:
         """Lifts our hold and Slurm's requeue delay. False if the job is not waiting, or others hold it."""
