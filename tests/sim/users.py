@@ -66,8 +66,15 @@ async def verify(save):
     await _try(Verify(Ref(save.line, save.number)))
 
 
-async def fetch(ref, midway=lambda: asyncio.sleep(0)):
-    """The report and the files, checked as `sckpt get` checks them. `midway` runs before any file is asked for."""
+async def _at_once():
+    await asyncio.sleep(0)
+
+
+async def fetch(ref, midway=_at_once, reading=_at_once):
+    """The report and the files, checked as `sckpt get` checks them.
+
+    `midway` runs before any file is asked for, and `reading` before any is read.
+    """
     with calls.connected(hosts["login"]) as channel:
         await channel.write(wire.request_line(Fetch(ref)))
         report = await channel.receive(CheckpointReport, 60)
@@ -76,6 +83,7 @@ async def fetch(ref, midway=lambda: asyncio.sleep(0)):
         await midway()
         await channel.send_blob(encode_request([0] * len(files)))
         await channel.receive(type(None))
+        await reading()
         data, found = b"", {}
         while len(data) < sum(each.size for each in files if each.digests) and (more := await channel.read()):
             data += more

@@ -81,7 +81,7 @@ def test_a_reply_that_breaks_the_decoder_is_a_failure(line):
 @fuzz(data=mutated(wire.value_line(2) + b"ab"), examples=50)
 def test_a_blob_is_whole_or_is_a_failure(data):
     async def receive():
-        sender, receiver = pair("it", 1000)
+        sender, receiver = pair("it")
         await sender.write(data)
         sender.close()
         return await receiver.receive_blob(100)

@@ -48,6 +48,14 @@ class Reverse(Call[None], frozen=True):
     pass
 
 
+class Shout(Call[str], frozen=True):
+    text: str
+
+
+class Pour(Call[None], frozen=True):
+    mebibytes: int
+
+
 class Removed(Refused):
     pass
 
@@ -69,6 +77,14 @@ class Service:
 
     async def reverse(self, call: Reverse, channel: Channel):
         await channel.send_blob((await channel.receive_blob(10))[::-1])
+
+    async def shout(self, call: Shout):
+        return call.text.upper()
+
+    async def pour(self, call: Pour, channel: Channel):
+        for _ in range(call.mebibytes):
+            await channel.write(bytes(1 << 20))
+        await channel.until_closed()
 
 
 @pytest.fixture(autouse=True)
@@ -185,6 +201,25 @@ def test_a_handler_ends_its_work_when_the_caller_has_given_up(key):
             return await service.finished.wait()
 
     assert asyncio.run(main())
+
+
+@pytest.mark.parametrize("length", [64 << 10, 5 << 20])
+def test_a_line_may_be_longer_than_what_is_read_ahead(key, length):
+    assert ask(key, Shout("x" * length)) == "X" * length
+
+
+def test_what_a_slow_reader_has_not_taken_stays_with_the_sender(key):
+    async def main():
+        async with serving(key) as (_, peer), peer.converse(Pour(16)) as channel:
+            waiting = []
+            while sum(waiting) < 16 << 20:
+                for _ in range(20):
+                    await asyncio.sleep(0)
+                waiting.append(len(await channel._reader.read(16 << 20)))
+                assert waiting[-1]
+            return max(waiting)
+
+    assert asyncio.run(main()) < 1 << 20
 
 
 def test_blobs_pass_up_to_their_limit(key):
@@ -304,7 +339,7 @@ async def test_a_service_calls_itself_as_it_calls_others():
 class Linked:
     def __init__(self, links, dialled=True):
         self.near, self.far = Service(), Service()
-        self.channel, theirs = pair("store1", 1 << 20)
+        self.channel, theirs = pair("store1")
         self.dialler, self.listener = (
             Link(self.channel, server.Routes(self.near)),
             Link(theirs, server.Routes(self.far)),

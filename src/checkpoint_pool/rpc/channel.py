@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import cast
 
 from checkpoint_pool.errors import Refused, Unavailable
+from checkpoint_pool.model.limits import LONGEST_REQUEST
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.wire import R
 
@@ -15,8 +16,10 @@ TOO_LARGE = "the request is too large: shorten its label, path or options"
 
 
 class Channel:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: str, longest: int = LONGEST_REQUEST
+    ) -> None:
+        self._reader, self._writer, self._longest = reader, writer, longest
         self.peer = peer
         self.sent = 0
 
@@ -53,11 +56,23 @@ class Channel:
             return await self._reader.read(1 << 20)
 
     async def line(self) -> bytes:
+        """It may be longer than the reader's own limit, which also sets how far that reads ahead."""
+        line, ended = bytearray(), False
         with self._talking():
-            try:
-                return await self._reader.readline()
-            except ValueError:
-                raise Refused(TOO_LARGE) from None
+            while not ended:
+                piece, ended = await self._piece_of_line()
+                line += piece
+                if len(line) > self._longest:
+                    raise Refused(TOO_LARGE)
+        return bytes(line)
+
+    async def _piece_of_line(self) -> tuple[bytes, bool]:
+        try:
+            return await self._reader.readuntil(), True
+        except asyncio.IncompleteReadError as end:
+            return end.partial, True
+        except asyncio.LimitOverrunError as full:
+            return await self._reader.readexactly(full.consumed), False
 
     async def send(self, value: object) -> None:
         await self.write(wire.value_line(value))
@@ -80,6 +95,7 @@ class Channel:
             return await self._reader.readexactly(size)
 
     async def until_closed(self, limit: float | None = None) -> None:
+        """Whoever sends to a slow reader waits here, since `close` drops what has not left within 30 s."""
         with suppress(Unavailable, TimeoutError):
             await asyncio.wait_for(self.read(), limit)
 
@@ -105,9 +121,9 @@ class _Feeder:
         self._own.feed_eof()
 
 
-def pair(server: str, longest: int) -> tuple[Channel, Channel]:
+def pair(server: str) -> tuple[Channel, Channel]:
     """The caller's and the server's end of a connection within one process. Nothing holds a writer back."""
-    one, other, closed = asyncio.StreamReader(longest), asyncio.StreamReader(longest), asyncio.Event()
+    one, other, closed = asyncio.StreamReader(), asyncio.StreamReader(), asyncio.Event()
     return (
         Channel(one, cast(asyncio.StreamWriter, _Feeder(other, one, closed)), server),
         Channel(other, cast(asyncio.StreamWriter, _Feeder(one, other, closed)), "the caller"),

@@ -11,7 +11,6 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from checkpoint_pool.config import Config
 from checkpoint_pool.errors import Failure, Unavailable
-from checkpoint_pool.model.limits import LONGEST_REQUEST
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.channel import Channel, pair
 from checkpoint_pool.rpc.tls import ClusterKey
@@ -39,9 +38,7 @@ class Peer:
         for host in list(self._hosts):
             try:
                 async with asyncio.timeout(DIAL_LIMIT):
-                    streams = await asyncio.open_connection(
-                        host, self._port, ssl=self._key.client, limit=LONGEST_REQUEST
-                    )
+                    streams = await asyncio.open_connection(host, self._port, ssl=self._key.client)
                 channel = Channel(*streams, self.name)
                 channel.notice_dead_peer(dialled=True)
                 self._hosts.sort(key=lambda each: each != host)
@@ -79,7 +76,7 @@ class Itself(Peer):
         self._answering: set[asyncio.Task[None]] = set()
 
     async def _dial(self) -> Channel:
-        ours, theirs = pair(self.name, LONGEST_REQUEST)
+        ours, theirs = pair(self.name)
 
         async def answer() -> None:
             with suppress(Unavailable):

@@ -87,6 +87,7 @@ async def listen(port: int, key: ClusterKey, answer: Answer) -> asyncio.Server:
         channel.close()
 
     try:
+        # The large limit reads ahead while a copy's disk stalls. Its sender gives up on a window that stays shut.
         return await asyncio.start_server(
             accept, port=port, ssl=key.server, limit=LONGEST_REQUEST, backlog=4096, ssl_handshake_timeout=20
         )
@@ -109,7 +110,7 @@ async def listen_locally(path: Path, answer: Answer, hooks_uid: HooksUid = _only
 async def _accept_locally(
     answer: Answer, hooks_uid: HooksUid, users: Counter[int], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    channel = Channel(reader, writer, "the caller")
+    channel = Channel(reader, writer, "the caller", LONGEST_LOCAL_REQUEST)
     uid = channel.credentials()[1]
     users[uid] += 1
     try:

@@ -43,7 +43,12 @@ class Fetching:
         self._turns = tasks.Locks(FETCHES_PER_USER)
 
     async def fetch(self, call: Fetch, channel: Channel) -> None:
-        async with self._turns(call.uid), AsyncExitStack() as stack:
+        async with self._turns(call.uid):
+            await self._serve(call, channel)
+            await channel.until_closed()
+
+    async def _serve(self, call: Fetch, channel: Channel) -> None:
+        async with AsyncExitStack() as stack:
             await self._endings.with_last_state(lookup.series_of(self._catalogue, call.uid, call.ref))
             series, checkpoint = await lookup.checkpoint_of(self._catalogue, self._checks, call.uid, call.ref)
             stack.enter_context(self._checks.kept(series, checkpoint))

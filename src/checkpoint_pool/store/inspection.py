@@ -203,3 +203,4 @@ class Inspection:
                 async for chunk in chunks:
                     await channel.send_blob(chunk)
             await channel.send_blob(b"")
+        await channel.until_closed()

@@ -12,15 +12,16 @@ from sim.stage import Puppet, as_user, ask, boot, files, ref
 
 
 async def a_users_gets_take_turns_and_let_others_by():
+    """A get keeps its turn until it has read everything, however soon the store has sent that."""
     await boot(1, 1)
     job = await Puppet("1").runs()
     save, begun, go_on = await job.save(wait=True), [], asyncio.Event()
 
-    async def midway():
+    async def reading():
         begun.append(None)
         await go_on.wait()
 
-    gets = [as_user(users.fetch(ref(save), midway)) for _ in range(FETCHES_PER_USER + 4)]
+    gets = [as_user(users.fetch(ref(save), reading=reading)) for _ in range(FETCHES_PER_USER + 4)]
     await asyncio.sleep(10)
     assert len(begun) == FETCHES_PER_USER
     assert (await Process(hosts["login"], "root").run(users.fetch(ref(save))))[1] == files(save)
