@@ -62,11 +62,12 @@ class Holds:
         if jobs.hold_cause(job) != jobs.cause_as_written(cause):
             await self._explain(job, cause)
         if not job.held:
+            # A hold whose command fails may have been placed all the same.
+            if not jobs.is_settled(job):
+                self.keep_ours(job.label)
             await self._slurm.hold(job.label)
             log.info("job %s held: %s", job.label, jobs.cause_as_written(cause))
             tasks.spawn(self._mail.send(job.uid, job.label, "held", f"held: {cause}"), "mail")
-            if not jobs.is_settled(job):
-                self.keep_ours(job.label)
 
     def keep_ours(self, label: str) -> None:
         """If Slurm's scheduler meets a job whose PrologSlurmctld still runs, it overwrites the reason with `Cleaning`.
@@ -88,10 +89,14 @@ class Holds:
             job = await self._lookups.job(label)
             if job is None or job.finished or not (job.held and jobs.hold_cause(job)):
                 return True
+            # The scheduler looks only at pending jobs, so this hold is really an administrator's.
+            if not job.pending and not jobs.held_by_us(job):
+                return True
             if not jobs.is_settled(job):
                 log.info("job %s: Slurm is still winding up its start", label)
                 return False
-            if not jobs.held_by_us(job):
+            # Any update of the job turns `Cleaning` into `None`.
+            if job.reason in ("JobHeldAdmin", "None"):
                 await self._slurm.hold(label)
             return True
 

@@ -3,8 +3,11 @@
 import asyncio
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from checkpoint_pool.errors import Unavailable
 from sim import network, slurm, thin, workload
+from sim.clock import loop
 from sim.hosts import hosts
 from sim.journal import hears
 from sim.stage import Puppet, boot, cut, until, upset_lvm
@@ -175,7 +178,29 @@ async def so_is_one_that_a_sites_slow_prolog_spoils_later():
     await _spoil_the_hold(after=30, cleaning=30)
 
 
+async def and_one_whose_reason_an_update_has_cleared():
+    first, second = await _wait_for_a_name()
+    second.job.held = "None"
+    await until(lambda: second.job.held == "JobHeldUser", 10)
+    await first.finish()
+    await (await second.runs()).finish()
+
+
 async def an_administrators_hold_on_a_job_that_was_turned_back_stays():
+    await _hold_as_administrator()
+
+
+async def so_does_one_that_is_placed_while_the_job_is_completing():
+    listed = slurm.Job.listed
+
+    def completing(job):
+        return replace(listed(job), state="COMPLETING") if job.held and loop.now < 60 else listed(job)
+
+    with patch.object(slurm.Job, "listed", completing):
+        await _hold_as_administrator()
+
+
+async def _hold_as_administrator():
     first, second = await _wait_for_a_name()
     await asyncio.sleep(10)
     second.job.held = "JobHeldAdmin"
