@@ -23,10 +23,10 @@ CUES = ("takes over", "is now kept", "starts on", "is fenced", "is saved as", "r
 """Half of the faults wait for such a line in a log, since the moments that follow it are short and delicate."""
 
 
-def boot(stores, pools, fast_detection=False):
+def boot(stores, pools, fast_detection=False, **settings):
     """`pools` has each one's number of copies."""
     names = tuple(f"store{number + 1}" for number in range(stores))
-    settings = {"stores": names, "lost_after": faults.LOST_AFTER, "scrub": 240, "max_restarts": 100}
+    settings |= {"stores": names, "lost_after": faults.LOST_AFTER, "scrub": 240, "max_restarts": 100}
     config = Config(
         controllers=("head",),
         stores={name: Store({"a": f"192.0.2.{number + 1}"}) for number, name in enumerate(names)},

@@ -9,8 +9,8 @@ from sim.hosts import Process, hosts
 from sim.workload import facts
 
 
-async def boot(stores=2, copies=2):
-    config = history.boot(stores, {"pool": copies})
+async def boot(stores=2, copies=2, **settings):
+    config = history.boot(stores, {"pool": copies}, **settings)
     await asyncio.sleep(8)
     return config
 

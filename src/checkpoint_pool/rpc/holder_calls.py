@@ -200,6 +200,8 @@ class Sync(Call[Synced], frozen=True):
     dossiers: list[Dossier]
     forgotten: dict[str, int]
     """Each series that is gone, with the term in which it went."""
+    heeds: bool = False
+    """The caller reads the reply's `forgotten`. Any other would think that its records were accepted."""
 
 
 class Return(Call[None], frozen=True):

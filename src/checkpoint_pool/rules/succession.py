@@ -103,6 +103,14 @@ def welcomed(series: Series, checkpoints: Sequence[Checkpoint], stray: Checkpoin
     )
 
 
+def outdates(stray: Checkpoint, series: Series, undelete: int) -> bool:
+    """Whether it shows that the series was used after the end, or the removal, that its new home knows of."""
+    if not series.behind or stray.deleted or series.state == "active":
+        return False
+    since = series.expires - undelete if series.state == "deleted" and series.expires else series.ended
+    return stray.time > (since or 0)
+
+
 def _has_gone_on(series: Series, stray: Checkpoint) -> bool:
     """Two homes may each have given out an epoch, and their clocks may differ, so the term is the surest sign."""
     run = series.run

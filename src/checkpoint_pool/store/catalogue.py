@@ -103,7 +103,8 @@ class Catalogue:
         return next(reversed(self._series("identity = ? AND state != 'deleted'", identity)), None)
 
     def named(self, uid: int, name: str) -> Series | None:
-        return next(iter(self._series("uid = ? AND name = ? AND state != 'deleted'", uid, name)), None)
+        """The newest, should a lost store have brought an older one back."""
+        return next(reversed(self._series("uid = ? AND name = ? AND state != 'deleted'", uid, name)), None)
 
     def matching(self, uid: int, title: str) -> list[Series]:
         """Root's matches are everyone's. Oldest first."""

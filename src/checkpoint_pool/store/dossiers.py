@@ -107,7 +107,7 @@ class Dossiers:
         # What this store has merely stopped following is not gone.
         found = {key: self._catalogue.dossier(key) for key in owed if store in self._followers.of(key)}
         forgotten = {key: owed[key] for key, dossier in found.items() if dossier is None}
-        reply = await self._state.store(store).ask(Sync([each for each in found.values() if each], forgotten))
+        reply = await self._state.store(store).ask(Sync(list(filter(None, found.values())), forgotten, True))
         with self._catalogue.together():
             for key, sent in found.items():
                 now = self._catalogue.find(key)

@@ -178,6 +178,12 @@ class Editing:
             if series.state == "deleted" or (series.state == "ended" and series.expires is None):
                 self._expire_in(series, max(series.options.expire, self._state.volumes(series).pool.undelete))
         self._state.wake()
-        return f"{call.ref} is back" + (
-            f". Pinned, or retention would remove it: {', '.join(pinned)}" if pinned else ""
-        )
+        remarks = [f"{call.ref} is back"]
+        if pinned:
+            remarks.append(f"Pinned, or retention would remove it: {', '.join(pinned)}")
+        try:
+            await self._dossiers.spread(series.key, {series.deputy} - {""})
+        except Unavailable:
+            self._catalogue.require_home(self._catalogue.series(series.key))
+            remarks.append(f"If {series.home} is lost before {series.deputy} answers again, undelete it again")
+        return ". ".join(remarks)

@@ -83,7 +83,7 @@ class Starts:
         await self._endings.closed(series)
         series = self._catalogue.series(series.key)
         point = await self._checks.resume_point(series)
-        if point is None and series.behind in self._state.config.pool(series.pool).stores:
+        if point is None and self._state.is_behind(series):
             raise Unavailable(
                 f"{series.behind} is lost, and may have checkpoints of {series.title} that no other store heard of"
             )

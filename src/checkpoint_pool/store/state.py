@@ -53,6 +53,10 @@ class State:
     def order(self, series: Series) -> Order:
         return Order(self.name, series.key)
 
+    def is_behind(self, series: Series) -> bool:
+        """Whether a lost home may yet return with what these records lack. Until then, time removes nothing."""
+        return series.pool in self.config.pools and series.behind in self.config.pools[series.pool].stores
+
     def load(self, pool: str) -> Load:
         running, promised = self.exports.running[pool], self.exports.promised[pool]
         switches = {name: f"{name}/{pool}" in self.switches for name in ("paused", "draining")}

@@ -36,7 +36,7 @@ class Successions:
         with self._catalogue.together():
             for dossier in call.dossiers:
                 went = self._followers.owed_farewell(dossier.series.key)
-                if went is not None and succession.REBUILT < dossier.series.term < went:
+                if call.heeds and went is not None and succession.REBUILT < dossier.series.term < went:
                     forgotten[dossier.series.key] = went
                 elif own := self.consider(dossier):
                     newer.append(own)
@@ -58,6 +58,7 @@ class Successions:
         if own and own.series.term > term:
             return own
         if own:
+            self._followers.owe_farewell(key, term)
             self._catalogue.drop(own.series)
             self._farewells = {**dict(list(self._farewells.items())[-MOST_FAREWELLS:]), key: term}
         return None
@@ -170,7 +171,7 @@ class Successions:
         """Adopts the newer records that third stores have. Gives those that could not be asked."""
         asked = {store: [each for each in dossiers if each.series.home != store] for store in others}
         heard = [store for store in others if asked[store] and store not in self._state.sightings.problems]
-        found = await outcomes({store: self._state.store(store).ask(Sync(asked[store], {})) for store in heard})
+        found = await outcomes({store: self._state.store(store).ask(Sync(asked[store], {}, True)) for store in heard})
         answers = {store: reply for store, reply in found.items() if not isinstance(reply, Failure)}
         with self._catalogue.together():
             for reply in answers.values():
@@ -214,4 +215,7 @@ class Successions:
                 continue
             self._catalogue.add(checkpoint)
             self._catalogue.change(key, numbered=max(series.numbered, checkpoint.number))
+            if succession.outdates(checkpoint, series, self._state.config.pool(series.pool).undelete):
+                expires = max(series.expires or 0, time.time() + series.options.expire)
+                self._catalogue.change(key, state="ended", expires=expires, expiry_announced=False)
             self._catalogue.note(series, "returned", f"{checkpoint.ref(series)} is back from a store that was away")

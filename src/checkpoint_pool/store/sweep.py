@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,7 +67,7 @@ class Sweep:
                 self._holdings.age_departures(now)
         for series in self._catalogue.due(now):
             # A job that is just taking the series over holds its lock.
-            if series.key not in self._state.locks:
+            if series.key not in self._state.locks and not self._state.is_behind(series):
                 with self._going_on(series.key), self._catalogue.together():
                     self._age(series, now, steady)
         for series in self._catalogue.untidy():
@@ -213,7 +214,7 @@ class Sweep:
         if series.rebuilt and len(self._state.volumes(series).pool.stores) == 1:
             self._checks.give_up_missing_ranks(series)
         checkpoints = self._catalogue.checkpoints(series.key)
-        grace = self._state.volumes(series).pool.undelete
+        grace = math.inf if self._state.is_behind(series) else self._state.volumes(series).pool.undelete
         purged = [each for each in checkpoints if each.deleted and min(now - each.deleted, steady) >= grace]
         surplus = retention.surplus(series, checkpoints, self._state.volumes(series).pool.copies) + purged
         doomed = [each for each in surplus if not any(map(self._state.volumes(series).is_leased, each.volumes))]

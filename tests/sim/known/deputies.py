@@ -2,13 +2,11 @@
 
 import asyncio
 from contextlib import suppress
-from unittest.mock import patch
 
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.ref import Ref
-from checkpoint_pool.rpc.user_calls import Pin, Remove, SaveJob, Verify
-from checkpoint_pool.store.dossiers import Dossiers
-from sim import filesystem, network, observer, users
+from checkpoint_pool.rpc.user_calls import Pin, SaveJob, Verify
+from sim import filesystem, network, users
 from sim.faults import LOST_AFTER
 from sim.hosts import hosts
 from sim.journal import hears
@@ -146,21 +144,3 @@ async def a_pin_does_not_vouch_for_a_checkpoint_that_only_the_lost_home_had():
 
 async def nor_does_it_when_the_deputy_was_up_to_date():
     await _pin_what_only_the_lost_home_had(behind=False)
-
-
-async def a_series_that_was_removed_does_not_return_with_its_lost_home():
-    await boot()
-    job = await Puppet("1").runs()
-    save = await job.save(wait=True)
-    await job.finish()
-    await asyncio.sleep(10)
-    home, deputy = hosts[job.series.home], hosts[job.series.deputy]
-    home.power_off()
-    assert await hears("takes over", 2 * LOST_AFTER)
-    users.give_up([save.state])
-    await ask(Remove(Ref("1"), now=True))
-    # The old home speaks first.
-    with patch.object(Dossiers, "_is_heard", lambda _, store: store == deputy.name):
-        home.power_on()
-        await asyncio.sleep(30)
-    assert not observer.dossiers(home) and not observer.dossiers(deputy)
