@@ -215,7 +215,9 @@ class Successions:
                 continue
             self._catalogue.add(checkpoint)
             self._catalogue.change(key, numbered=max(series.numbered, checkpoint.number))
-            if succession.outdates(checkpoint, series, self._state.config.pool(series.pool).undelete):
-                expires = max(series.expires or 0, time.time() + series.options.expire)
+            pool = self._state.config.pool(series.pool)
+            if succession.outdates(checkpoint, series, pool.undelete):
+                # How long its job asked to keep it is not known here.
+                expires = time.time() + pool.max_expire
                 self._catalogue.change(key, state="ended", expires=expires, expiry_announced=False)
             self._catalogue.note(series, "returned", f"{checkpoint.ref(series)} is back from a store that was away")

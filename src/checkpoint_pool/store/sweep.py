@@ -67,7 +67,7 @@ class Sweep:
                 self._holdings.age_departures(now)
         for series in self._catalogue.due(now):
             # A job that is just taking the series over holds its lock.
-            if series.key not in self._state.locks and not self._state.is_behind(series):
+            if series.key not in self._state.locks:
                 with self._going_on(series.key), self._catalogue.together():
                     self._age(series, now, steady)
         for series in self._catalogue.untidy():
@@ -186,6 +186,8 @@ class Sweep:
         present = [each for each in self._catalogue.checkpoints(series.key) if not each.deleted]
         doomed = [each for each in present if not each.pinned]
         worth_telling = any(each.number != SEED for each in doomed)
+        if self._state.is_behind(series) and (series.expiry_announced or series.state == "deleted"):
+            return
         if series.state == "deleted":
             if steady >= grace:
                 self._catalogue.forget(series)

@@ -6,11 +6,12 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from checkpoint_pool.model.ref import Ref
+from checkpoint_pool.model.units import DAY
 from checkpoint_pool.rpc.user_calls import Remove, Undelete
 from checkpoint_pool.store.dossiers import Dossiers
 from checkpoint_pool.store.successions import Successions
 from sim import network, observer, users
-from sim.faults import LOST_AFTER
+from sim.faults import LOST_AFTER, step_clock
 from sim.hosts import hosts
 from sim.journal import hears
 from sim.stage import Puppet, as_user, ask, boot, files, ref
@@ -30,7 +31,7 @@ async def _an_ended_job(**options):
 
 async def _lose(home):
     home.power_off()
-    assert await hears("takes over", 4 * LOST_AFTER)
+    assert await hears(f"{home.name} is lost, so", 4 * LOST_AFTER)
 
 
 async def _remove_without(home, save):
@@ -107,9 +108,8 @@ async def _outlive_the_deputys_records(home, deputy, first):
     """It hears nothing of the next job, and is then in charge for longer than it would keep the series."""
     save = await _saved_by(Puppet("2", name="alpha", expire="1d"), first.state)
     await asyncio.sleep(1.5 * UNDELETE)
-    home.power_off()
     deputy.power_on()
-    assert await hears("takes over", 4 * LOST_AFTER)
+    await _lose(home)
     await asyncio.sleep(1.5 * UNDELETE)
     return save
 
@@ -119,8 +119,23 @@ async def a_deputy_that_is_behind_lets_nothing_expire():
     deputy.power_off()
     save = await _outlive_the_deputys_records(home, deputy, first)
     home.power_on()
+    await asyncio.sleep(3 * UNDELETE)
     await _are_kept(first, save)
     await _saved_by(Puppet("3", name="alpha", expire="1d"), save.state)
+
+
+async def but_it_warns_the_owner_in_time():
+    job, _, home, deputy = await _an_ended_job(expire="4d")
+    deputy.power_off()
+    await asyncio.sleep(20)
+    deputy.power_on()
+    await _lose(home)
+    assert job.series.behind and not job.series.expiry_announced
+    step_clock(deputy, 5 * DAY)
+    await asyncio.sleep(20)
+    assert job.series.expiry_announced and job.series.state == "ended"
+    step_clock(deputy, -5 * DAY)
+    home.power_on()
 
 
 async def _undelete_behind_the_deputys_back():
