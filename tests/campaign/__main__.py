@@ -8,7 +8,7 @@ import time
 from collections import Counter
 
 import observer
-from driver import Cluster, together, until
+from driver import NODES, Cluster, together, until
 from promises import checker
 from small_pool import small_pool
 
@@ -49,10 +49,11 @@ def _tend(jobs, rest=3):
 
 
 def _all_running(jobs):
-    """Gives where, once every pool is up as well."""
-    placed, pools = jobs.nodes(), jobs.cluster.run("head", "sckpt status --json")
-    shares = [share for pool in json.loads(pools.stdout or "{}").get("pools", []) for share in pool["shares"]]
-    if len(placed) == len(jobs.lasting) and shares and not any(each["load"]["problem"] for each in shares):
+    """Gives where, once every pool and every agent is up as well."""
+    placed, status = jobs.nodes(), json.loads(jobs.cluster.run("head", "sckpt status --json").stdout or "{}")
+    shares = [share for pool in status.get("pools", []) for share in pool["shares"]]
+    is_up = shares and not any(each["load"]["problem"] for each in shares) and status["agents"] >= len(NODES) + 1
+    if len(placed) == len(jobs.lasting) and is_up:
         return placed
     return _tend(jobs)
 

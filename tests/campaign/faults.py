@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from driver import HOSTS, NODES, STORES, until
@@ -16,6 +17,10 @@ if [[ "$*" == "lvcreate --snapshot --name job"*"--permission r "* ]] && mv /run/
     echo "$4" > /run/paused-lvm; while [ -e /run/paused-lvm ]; do sleep 0.2; done
 fi
 exec /usr/sbin/lvm "$@"
+"""
+_PROLOG = "/usr/local/lib/checkpoint-pool/hooks/prolog"
+_STALLING = """#!/bin/sh
+mv "$0.real" "$0"; systemctl kill --signal=STOP --kill-whom=main sckpt-agent; exec "$0"
 """
 
 
@@ -78,6 +83,17 @@ def kill_in_a_freeze(dice, jobs, placed):
     return Fault(f"kill -9 of the {victim} during a freeze", set(HOSTS), blow, begins_turn=True)
 
 
+@contextmanager
+def _stalled_by_its_prolog(cluster, node):
+    """An agent that is stalled any sooner may count as gone, and then no Prolog runs there."""
+    cluster.sh(node, f"mv {_PROLOG} {_PROLOG}.real; install /dev/stdin {_PROLOG}", input=_STALLING.encode())
+    try:
+        yield
+    finally:
+        cluster.run(node, f"mv {_PROLOG}.real {_PROLOG}")
+        cluster.sh(node, "systemctl kill --signal=CONT --kill-whom=main sckpt-agent")
+
+
 def kill_hook(dice, jobs, placed):
     cluster, hook = jobs.cluster, dice.choice(["prolog", "epilog", "prolog-slurmctld", "epilog-slurmctld"])
     job = dice.choice([job for job, nodes in placed.items() if len(nodes) == 1])
@@ -87,7 +103,8 @@ def kill_hook(dice, jobs, placed):
     kill = f"until p=$(pgrep -xn {hook[:15]}) && ls -l /proc/$p/fd | grep -q socket:; do sleep 0.05; done; kill -9 $p"
 
     def blow():
-        with stalled(cluster, host, "controller" if on_head else "agent"):
+        service = "controller" if on_head else "agent"
+        with _stalled_by_its_prolog(cluster, node) if hook == "prolog" else stalled(cluster, host, service):
             if hook.startswith("prolog"):
                 jobs.submit("once", "fast", "user1", f"--nodelist={node}", "--partition=main,spare")
                 cluster.sh(host, kill, timeout=120)
