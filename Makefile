@@ -92,7 +92,7 @@ bench-scale: $(BIN)/sckpt
 need = $(1) >/dev/null 2>&1 || { \
 	command -v apt-get >/dev/null || { echo "Install your system's equivalent of: $(2)" >&2; exit 1; }; \
 	$(AS_ROOT) apt-get update -q && \
-	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $(2); }
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get -oDPkg::Lock::Timeout=300 install -qy --no-install-recommends $(2); }
 
 system:
 	@$(call need,echo '#include <slurm/spank.h>' | $(CC) -E -,gcc libc6-dev libslurm-dev)

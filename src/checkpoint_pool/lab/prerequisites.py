@@ -58,4 +58,6 @@ def install_missing(progress: Progress) -> None:
     with step(progress, f"installing {' '.join(missing)}"):
         call("apt-get", "update")
         unattended = {"DEBIAN_FRONTEND": "noninteractive"}
-        call("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=unattended)
+        # A machine that has just booted may be installing its own updates.
+        patient = "-oDPkg::Lock::Timeout=300"
+        call("apt-get", patient, "install", "--yes", "--no-install-recommends", *missing, env=unattended)
