@@ -10,11 +10,12 @@ from checkpoint_pool.lab.topology import Host
 
 _ACCELERATION = {
     "kvm": ("-accel", "kvm", "-cpu", "host"),
-    "tcg": ("-accel", "tcg,tb-size=256", "-cpu", "Nehalem,+rdtscp"),
+    # With no room for a second CPU, QEMU drops memory barriers, and a virtio queue can lose its interrupts for good.
+    "tcg": ("-accel", "tcg,tb-size=256", "-cpu", "Nehalem,+rdtscp", "-smp", "1,maxcpus=2"),
 }
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet mitigations=off net.ifnames=0 no_timer_check tsc=reliable nowatchdog "
-    "cryptomgr.notests init_on_alloc=0 audit=0 lsm=yama norandmaps systemd.show_status=error"
+    "possible_cpus=1 cryptomgr.notests init_on_alloc=0 audit=0 lsm=yama norandmaps systemd.show_status=error"
 )
 _PROBE_SECONDS = 8
 
