@@ -78,8 +78,8 @@ async def _to_its_end(story):
     deadline, calm = loop.now + PATIENCE, 0
     while calm < 2 and loop.now < deadline and not checker.of_history(facts):
         await asyncio.sleep(8)
-        if observer.disasters:
-            users.follow_advice()
+        if observer.disasters or facts.losses:
+            users.follow_advice(bool(observer.disasters))
         serving = all(host.listeners for host in hosts.values())
         calm = calm + 1 if serving and not users.are_busy() and not checker.broken(observer.look()) else 0
     if calm < 2:

@@ -117,8 +117,8 @@ async def get_everything():
             facts.fetched[series.key, checkpoint.number] = found
 
 
-def follow_advice():
-    """A job is rightly held when a disaster has spoilt the only checkpoint that its owner has not removed.
+def follow_advice(disaster):
+    """A job is rightly held when a disaster or a lost store has spoilt the only checkpoint that its owner has kept.
 
     So is one whose first snapshot lacks a rank after a lost catalogue, since that rank may have been there.
     """
@@ -129,7 +129,7 @@ def follow_advice():
         spoilt = [number for number, each in facts.states.items() if each.line == job.script.line and each.forfeited]
         # Retention may have removed a save for newer ones that are spoilt now.
         spared = [each for each in saves if not each.forfeited and sum(n > each.state for n in spoilt) < each.keep]
-        if advice and job.held and (removed or not saves) and not spared:
+        if advice and job.held and (removed or (disaster and not saves)) and not spared:
             give_up(spoilt)
             Process(hosts["login"], "user", slurm.UID).run(_try(Remove(parse_ref(advice[1]))))
 
