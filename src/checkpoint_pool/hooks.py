@@ -95,7 +95,8 @@ def _start(path: str, op: str, scontrol: str) -> None:
     }
     deadline = time.monotonic() + _allowed(PROLOG_LIMIT)
     # The second try covers a service that was restarted during the first.
-    if not any(_hint(path, op, deadline, environment=environment) for _ in range(2)):
+    tries = (environment, {**environment, "SCKPT_REPEAT": "1"})
+    if not any(_hint(path, op, deadline, environment=each) for each in tries):
         _requeue(scontrol)
 
 

@@ -46,6 +46,8 @@ async def _ask(host, call, limit):
         except Failure as failure:
             log.info("%s: %s", type(call).__name__, failure)
             await asyncio.sleep(1)
+            if isinstance(call, Start):
+                call = Start({**call.environment, "SCKPT_REPEAT": "1"})
         else:
             return True
     return False

@@ -1,6 +1,6 @@
 """Finds the store that keeps a job's series, or chooses one for a new series."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure, Unavailable
@@ -19,12 +19,16 @@ def _best(found: list[Series]) -> Series | None:
 
 
 async def find(
-    world: World, claim: Claim, options: Options, never_ran: bool, unreachable: Collection[str]
+    world: World, claim: Claim, options: Options, asked: Sequence[str] | None, unreachable: Collection[str]
 ) -> tuple[str, Series | None]:
-    """The home, and the series if there is one. `never_ran`: the job itself cannot have made one."""
+    """The home, and the series if there is one.
+
+    `asked` has the stores that were told to begin the job, or is None if any may have been. One whose reply was lost
+    may have made its series, and a job with two could resume from the empty one.
+    """
     outlook = world.outlook(options.pool)
     names = outlook.pool.stores
-    if len(names) == 1 and never_ran:
+    if len(names) == 1 and asked is not None:
         return names[0], None
     # A store must hear from the controller, and so learn whether it was taken over from, before it starts a run.
     silent = {
@@ -44,8 +48,9 @@ async def find(
     own = _best([each for each in series if each.claim.identity == claim.identity] or series)
     source = _best([each for each in sources if each.pool == options.pool])
     # An unreachable store is never an empty one.
-    if own is None and silent and (options.name or not never_ran or (options.source and not source)):
-        raise Unavailable(next(iter(silent.values())))
+    anywhere = asked is None or options.name or (options.source and not source)
+    if own is None and (awaited := [name for name in silent if anywhere or name in (asked or ())]):
+        raise Unavailable(silent[awaited[0]])
     if known := own or source:
         if known.home in silent:
             raise Unavailable(silent[known.home])
@@ -53,6 +58,7 @@ async def find(
     if len(names) == 1:
         return names[0], None
     choices = [name for name in names if name not in silent] or names
-    [home] = stores.place(outlook, [choices], options.size, True, [unreachable])
+    # The last one that was told may be at it still.
+    [home] = stores.place(outlook, [choices], options.size, True, [unreachable], asked[-1] if asked else "")
     world.sightings.burden(home, options.pool, options.size)
     return home, None

@@ -30,6 +30,7 @@ PATIENCE = 8
 """How long allocated nodes wait for a store that is restarting, or for a name's last job to be wound up."""
 INTERACTIVE_PATIENCE = 600
 FIRST_RETRY, LAST_RETRY = 3, 60
+MOST_REMEMBERED = 1000
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,8 @@ class Starts:
         """The jobs that were turned back. After a restart, each is let through once to be seen again."""
         self.starting: set[str] = set()
         self._causes: dict[int, str] = {}
+        self._asked: dict[str, tuple[str, ...]] = {}
+        """The stores that were told to begin each job. A hook may be repeated, so this outlasts a start."""
         self._quotas, self._locks = Quotas(world), tasks.Locks()
 
     async def _require_slurm(self, channel: Channel) -> None:
@@ -85,6 +88,8 @@ class Starts:
             return await self._world.slurm.cancel(hook.heterogeneous)
         self.starting.add(label)
         self._causes.pop(hook.claim.job, None)
+        if hook.is_repeat and label not in self._asked:
+            self._note_asked(label, *self._world.config.stores)
         try:
             series = await self._begin_patiently(hook)
             self.waiting.pop(label, None)
@@ -96,11 +101,18 @@ class Starts:
             waiting.rest()
             if not await self._holds.turn_back(label, jobs.cause_of(failure)):
                 self.waiting.pop(label, None)
-                self._causes = {**dict(list(self._causes.items())[-1000:]), hook.claim.job: str(failure)}
+                self._causes = {**dict(list(self._causes.items())[-MOST_REMEMBERED:]), hook.claim.job: str(failure)}
                 await self._cancel_unless_guarded(hook, str(failure))
         finally:
             self.starting.discard(label)
             self._world.wake()
+
+    def _note_asked(self, label: str, *stores: str) -> None:
+        earlier = self._asked.pop(label, ())
+        self._asked[label] = (*(each for each in earlier if each not in stores), *stores)
+        if len(self._asked) > 2 * MOST_REMEMBERED + len(self.waiting) + len(self.starting):
+            for old in set(list(self._asked)[:-MOST_REMEMBERED]) - self.waiting.keys() - self.starting:
+                del self._asked[old]
 
     async def _cancel_unless_guarded(self, hook: HookEnvironment, cause: str) -> None:
         """A node with no agent may have no shim either, and would start the tasks without their volume."""
@@ -142,7 +154,8 @@ class Starts:
 
     async def _find(self, hook: HookEnvironment, options: Options, far: Collection[str]) -> tuple[str, Series | None]:
         never_ran = self._never_ran(hook)
-        home, series = await homes.find(self._world, hook.claim, options, never_ran, far)
+        asked = self._asked.get(hook.claim.label, ()) if never_ran else None
+        home, series = await homes.find(self._world, hook.claim, options, asked, far)
         await self._quotas.require_room(options.pool, hook.claim.uid, options.account, never_ran)
         return home, series
 
@@ -174,6 +187,7 @@ class Starts:
             await fencing.fence(self._world, series)
         key = series.key if series else None
         call = Begin(hook.claim, options, key, hook.nodes, hook.partition, hook.restarts, time.time(), far)
+        self._note_asked(hook.claim.label, home)
         return await self._world.cluster.store(home).ask(call)
 
     async def _admit(self, hook: HookEnvironment, job: Job) -> None:

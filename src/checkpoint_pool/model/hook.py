@@ -31,6 +31,8 @@ class HookEnvironment:
         """The id of the whole, if the job is a component."""
         self.account = variables.get("SLURM_JOB_ACCOUNT", "").replace("(null)", "")
         self.restarts = _number(variables, "SLURM_JOB_RESTART_COUNT", "0")
+        self.is_repeat = "SCKPT_REPEAT" in variables
+        """The hook has asked before, perhaps a service that has been restarted since."""
         self.name = variables.get("SLURM_JOB_NAME", "")
         self.directory = variables.get("SLURM_JOB_WORK_DIR", "/")
 
