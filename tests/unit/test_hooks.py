@@ -10,6 +10,7 @@ import pytest
 import checkpoint_pool
 from checkpoint_pool import hooks
 from checkpoint_pool.install.files import filled
+from checkpoint_pool.model.hook import HookEnvironment
 
 TEMPLATES = Path(__file__).parents[2] / "hooks"
 PACKAGE = Path(checkpoint_pool.__file__).parent
@@ -51,6 +52,22 @@ def test_a_hook_exits_0_even_when_its_library_is_broken(name, tmp_path):
     (tmp_path / "python").mkdir()
     (tmp_path / "python" / "checkpoint_pool.py").write_text("print('loaded', flush=True)\nraise SystemExit(3)")
     assert run(installed(name, tmp_path), SPANK_CHECKPOINT_POOL="fast")[:2] == (0, "loaded\n")
+
+
+def test_a_hook_says_when_it_asks_again(monkeypatch):
+    repeats = []
+
+    def request(path, op, deadline, environment):
+        repeats.append(HookEnvironment(environment).is_repeat)
+        if len(repeats) == 1:
+            raise checkpoint_pool.Failure("it stopped")
+
+    for name in ("SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID", "SCKPT_REPEAT"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setattr(hooks, "request", request)
+    monkeypatch.setattr(hooks, "_log", print)
+    hooks.prolog_slurmctld("scontrol")
+    assert repeats == [False, True]
 
 
 def test_save_outside_a_job_says_what_to_do(monkeypatch):
