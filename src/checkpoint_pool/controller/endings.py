@@ -58,6 +58,9 @@ class Endings:
             advice = f"the job was interrupted and cannot be requeued. To go on, submit it with {jobs.sequel(series)}"
         await store.ask(End(series.key, series.epoch, job.state if job else "left the queue", advice))
 
+    async def drop(self, series: Series) -> None:
+        await self._world.store(series).ask(End(series.key, series.epoch, "it ran on another series", duplicate=True))
+
     def copy_is_due(self, series: Series) -> bool:
         return series.copy_due and time.monotonic() >= self.copy_tries.get(series.key, (0, 0))[1]
 

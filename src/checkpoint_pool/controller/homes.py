@@ -1,6 +1,6 @@
 """Finds the store that keeps a job's series, or chooses one for a new series."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure, Unavailable
@@ -8,18 +8,18 @@ from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.series import Claim, Series
 from checkpoint_pool.rpc.client import outcomes
 from checkpoint_pool.rpc.store_calls import Find
-from checkpoint_pool.rules import stores
+from checkpoint_pool.rules import jobs, stores
 
 
 def _best(found: list[Series]) -> Series | None:
-    newest = max(found, key=lambda each: each.created, default=None)
+    newest = max(found, key=lambda each: (jobs.is_used(each), each.created), default=None)
     return max(
         (each for each in found if newest and each.key == newest.key), key=lambda each: each.authority, default=None
     )
 
 
 async def find(
-    world: World, claim: Claim, options: Options, asked: Sequence[str] | None, unreachable: Collection[str]
+    world: World, claim: Claim, options: Options, asked: Collection[str] | None, unreachable: Collection[str]
 ) -> tuple[str, Series | None]:
     """The home, and the series if there is one.
 
@@ -58,7 +58,8 @@ async def find(
     if len(names) == 1:
         return names[0], None
     choices = [name for name in names if name not in silent] or names
-    # The last one that was told may be at it still.
-    [home] = stores.place(outlook, [choices], options.size, True, [unreachable], asked[-1] if asked else "")
+    # One that is known to have been told may be at it still.
+    first = min(asked) if asked and len(asked) == 1 else ""
+    [home] = stores.place(outlook, [choices], options.size, True, [unreachable], first)
     world.sightings.burden(home, options.pool, options.size)
     return home, None

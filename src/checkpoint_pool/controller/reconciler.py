@@ -61,10 +61,14 @@ class Reconciler:
             self._next_full_scan = began + FULL_SCAN
 
         in_hand = set(self._starts.starting)
+        duplicates = jobs.duplicates([series for store, series in known if store in fresh])
         for store, series in known:
             job = queue.get(series.claim.label)
             job = job if job and jobs.owns(job, series, time.time()) and not self._starts.is_replaced(series) else None
             if series.claim.label in self._starts.starting:
+                continue
+            if series.key in duplicates:
+                self._start(series.key, partial(self._endings.drop, series), began)
                 continue
             if job and (series.state == "active" or job.pending):
                 in_hand.add(job.label)

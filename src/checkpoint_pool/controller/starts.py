@@ -56,7 +56,7 @@ class Starts:
         """The jobs that were turned back. After a restart, each is let through once to be seen again."""
         self.starting: set[str] = set()
         self._causes: dict[int, str] = {}
-        self._asked: dict[str, tuple[str, ...]] = {}
+        self._asked: dict[str, set[str]] = {}
         """The stores that were told to begin each job. A hook may be repeated, so this outlasts a start."""
         self._quotas, self._locks = Quotas(world), tasks.Locks()
 
@@ -108,8 +108,7 @@ class Starts:
             self._world.wake()
 
     def _note_asked(self, label: str, *stores: str) -> None:
-        earlier = self._asked.pop(label, ())
-        self._asked[label] = (*(each for each in earlier if each not in stores), *stores)
+        self._asked[label] = {*self._asked.pop(label, ()), *stores}
         if len(self._asked) > 2 * MOST_REMEMBERED + len(self.waiting) + len(self.starting):
             for old in set(list(self._asked)[:-MOST_REMEMBERED]) - self.waiting.keys() - self.starting:
                 del self._asked[old]
@@ -199,6 +198,9 @@ class Starts:
         hook.partition = next(iter(allowed), hook.partition)
         options = await self._options(hook)
         home, series = await self._find(hook, options, ())
+        if series is None and job.label not in self.starting:
+            # Each store that was asked has now said that it made none.
+            self._asked.pop(job.label, None)
         await self._world.cluster.store(home).ask(
             Admit(hook.claim, options, series.key if series else None, hook.nodes)
         )

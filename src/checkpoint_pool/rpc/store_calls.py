@@ -129,6 +129,8 @@ class End(OfRun[None], frozen=True):
     limit: ClassVar[float | None] = None
     outcome: str
     advice: str = ""
+    duplicate: bool = False
+    """Its job has another series, so this one goes for good, unless it has been used meanwhile."""
 
 
 class Amend(OfRun[Series], frozen=True):

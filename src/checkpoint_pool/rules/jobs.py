@@ -1,6 +1,7 @@
 """What Slurm's word on a job means for its series."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from checkpoint_pool.errors import Failure, Unavailable
@@ -84,6 +85,17 @@ def owns(job: Job, series: Series, now: float) -> bool:
     # Before the stamp comes, a requeue may reset the time of submission, or the clock may step back behind it.
     requeued = job.restarts > (series.run.restarts if series.run else 0)
     return stamp_of(job) is None and (requeued or job.submitted > now + _CLOCK_SLACK)
+
+
+def is_used(series: Series) -> bool:
+    """Whether it may hold anything that a job wrote."""
+    return bool(series.numbered or series.behind or (series.run and series.run.hosts))
+
+
+def duplicates(listed: Sequence[Series]) -> set[str]:
+    """The keys of those that a late or forgotten start made for a job that runs on another series."""
+    used = {each.claim.identity for each in listed if is_used(each) and not each.behind}
+    return {each.key for each in listed if each.claim.identity in used and not is_used(each)}
 
 
 def fate(job: Job | None) -> Fate:

@@ -7,11 +7,12 @@ from types import MappingProxyType
 
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.errors import Failure, Unavailable
-from checkpoint_pool.model.series import Checkpoint, Run, Series, Verdict
+from checkpoint_pool.model.series import SEED, Checkpoint, Run, Series, Verdict
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.client import outcomes, replies
 from checkpoint_pool.rpc.holder_calls import Finding, Seal, Withdraw
 from checkpoint_pool.rpc.store_calls import End, Fence, IsLive, Release, Stop
+from checkpoint_pool.rules import jobs
 from checkpoint_pool.store.checks import Checks, earlier_volume
 from checkpoint_pool.store.state import State
 
@@ -178,6 +179,9 @@ class Endings:
         async with self._state.locks(call.series):
             series = await self.fence(Fence(call.series, call.epoch))
             await self.closed(series)
+            if call.duplicate:
+                self._drop_unused(self._catalogue.series(series.key))
+                return
             if self._catalogue.series(series.key).state != "active":
                 return
             now, expire = time.time(), max(series.options.expire, series.extension)
@@ -195,3 +199,13 @@ class Endings:
                 if call.advice:
                     self._catalogue.note(series, "advice", call.advice, "owner")
             self._state.wake()
+
+    def _drop_unused(self, series: Series) -> None:
+        checkpoints = self._catalogue.checkpoints(series.key)
+        if jobs.is_used(series) or any(each.number != SEED for each in checkpoints):
+            return
+        with self._catalogue.together():
+            for each in checkpoints:
+                self._catalogue.discard(series, each)
+            self._catalogue.forget(series)
+        self._state.wake()

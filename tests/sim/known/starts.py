@@ -1,10 +1,15 @@
-"""A store that makes a job's series, and is gone before the controller hears of it."""
+"""Starts whose outcome the controller does not hear. A job with two series could resume from the empty one."""
 
 import asyncio
+from unittest.mock import patch
 
-from sim import observer
-from sim.faults import LOST_AFTER
-from sim.hosts import hosts
+from checkpoint_pool.controller import starts
+from checkpoint_pool.rpc.client import Cluster
+from checkpoint_pool.rpc.store_calls import Pause
+from sim import network, observer
+from sim.clock import later
+from sim.faults import KEY, LOST_AFTER
+from sim.hosts import Process, hosts
 from sim.stage import Puppet, boot, until
 
 STORES = ("store1", "store2")
@@ -15,7 +20,19 @@ def _series_of(label, stores=STORES):
     return {each.series.key for each in dossiers if each.series.claim.label == label}
 
 
-async def _lose_a_store_at_the_start(seconds, meanwhile=lambda: None):
+async def _keeps_to_one_series(job):
+    await job.runs()
+    save = await job.save()
+    await until(lambda: all(hosts[store].listeners for store in STORES))
+    await asyncio.sleep(20)
+    assert _series_of("1") == {job.key}
+    job.job.requeue()
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    await job.finish()
+
+
+async def _lose_a_store_at_the_start(seconds, meanwhile=lambda: None, waits=True):
     await boot(copies=1)
     job = Puppet("1")
     [store] = await until(lambda: [each for each in STORES if _series_of("1", [each])], step=0.001)
@@ -24,11 +41,8 @@ async def _lose_a_store_at_the_start(seconds, meanwhile=lambda: None):
     await asyncio.sleep(3)
     await (await Puppet("2").runs()).finish()
     await job.runs()
-    assert await job.save()
-    await until(lambda: hosts[store].listeners)
-    await asyncio.sleep(10)
-    assert _series_of("1") == {job.key}
-    await job.finish()
+    assert (job.series.home == store) == waits
+    await _keeps_to_one_series(job)
 
 
 async def a_job_gets_one_series_though_its_store_restarts_during_its_start():
@@ -41,3 +55,49 @@ async def a_job_gets_one_series_though_its_store_is_lost_during_its_start():
 
 async def a_job_gets_one_series_though_the_controller_restarts_as_its_store_is_lost():
     await _lose_a_store_at_the_start(2 * LOST_AFTER, lambda: hosts["head"].crash(0.1))
+
+
+async def a_second_series_is_removed_when_a_restarted_controller_takes_a_start_for_the_first():
+    with patch.object(starts.Starts, "_note_asked"):
+        await _lose_a_store_at_the_start(2 * LOST_AFTER, waits=False)
+
+
+async def a_second_series_is_removed_when_a_dead_controllers_call_has_made_it():
+    await boot(copies=1)
+    post, delayed = network.End.post, []
+
+    def slowly(end, data, delay):
+        if data and b'"Begin"' in data[:30] and not delayed:
+            delayed.append(end.far.owner.host.name)
+            later(0.01, hosts["head"].crash, 0.1)
+            # The next controller then has to choose the other store.
+            network.walls.append((hosts["node1"], end.far.owner.host))
+            later(6, network.walls.clear)
+            delay = 8
+        post(end, data, delay)
+
+    with patch.object(network.End, "post", slowly):
+        job = await Puppet("1", nodes=("node1",)).runs()
+    await until(lambda: len(_series_of("1")) == 2, step=0.01)
+    await _keeps_to_one_series(job)
+
+
+async def a_job_does_not_wait_for_a_lost_store_that_had_only_turned_it_back():
+    config = await boot()
+
+    async def pause(paused):
+        for store in STORES:
+            await Cluster(config, KEY).store(store).ask(Pause("pool", paused))
+
+    await Process(hosts["login"], "admin").run(pause(True))
+    await asyncio.sleep(6)
+    job = Puppet("1")
+    await until(lambda: job.job.held)
+    await asyncio.sleep(300)
+    await Process(hosts["login"], "admin").run(pause(False))
+    await asyncio.sleep(7)
+    assert not job.found
+    hosts["store1"].power_off()
+    await job.runs()
+    hosts["store1"].power_on()
+    await job.finish()
