@@ -11,7 +11,7 @@ from functools import partial
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.adapters.lvm import Urgency
 from checkpoint_pool.errors import Failure
-from checkpoint_pool.model.series import SEED, Series
+from checkpoint_pool.model.series import SEED, Checkpoint, Series
 from checkpoint_pool.model.units import HOUR, show_time
 from checkpoint_pool.rpc.client import replies
 from checkpoint_pool.rpc.holder_calls import Wanted
@@ -107,15 +107,18 @@ class Sweep:
 
     async def wanted(self, call: Wanted) -> list[str]:
         volumes, outlook = self._state.pool(call.pool), self._state.outlook(call.pool)
+        takes_copies = not outlook.is_draining(call.holder)
+
+        def lacks_copies(checkpoint: Checkpoint, places: tuple[str, ...]) -> bool:
+            too_few = outlook.copies(checkpoint) < copies.wanted_copies(outlook.pool, checkpoint)
+            return too_few or not any(map(outlook.is_staying, places))
 
         def is_wanted(name: str, key: str) -> bool:
             series = self._catalogue.find(key)
             if volumes.is_leased(name) or (series and name in stores.held_for_run(series.run, call.holder)):
                 return True
             return any(
-                call.holder in places
-                or outlook.copies(each) < copies.wanted_copies(outlook.pool, each)
-                or not any(map(outlook.is_staying, places))
+                call.holder in places or (takes_copies and lacks_copies(each, places))
                 for each in self._catalogue.checkpoints(key)
                 for volume, places in zip(each.volumes, each.stores, strict=True)
                 # With no store to copy it from, it would be waited for and never recorded.

@@ -102,6 +102,18 @@ async def rm_during_a_copy_leaves_nothing_on_either_store():
     await job.finish()
 
 
+async def a_drain_leaves_no_unfinished_copy_behind():
+    config = await boot()
+    job = await Puppet("1").runs()
+    await job.save(wait=True)
+    deputy = job.series.deputy
+    met = upset_lvm("fails", "cloning", "-c2-", store=deputy, times=1000)
+    await job.save()
+    await until(lambda: met)
+    await as_user(Cluster(config, KEY).store(deputy).ask(Drain("pool", True)))
+    await job.finish()
+
+
 async def retention_keeps_the_last_copied_checkpoint_during_the_next_copy():
     await boot()
     job = await Puppet("1", keep="1").runs()
