@@ -3,12 +3,15 @@
 While the key is being rotated it holds two. The first is shown to others, and both are trusted.
 """
 
+import ctypes
 import os
 import re
 import ssl
 from pathlib import Path
 
 from checkpoint_pool.errors import Refused
+
+_MFD_CLOEXEC = 1
 
 
 class ClusterKey:
@@ -39,9 +42,17 @@ def _context(protocol: int, path: Path) -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_mode = ssl.CERT_REQUIRED
     # Given the whole file, OpenSSL would take the second certificate for the issuer of the first.
-    with open(os.memfd_create("key"), "wb") as first:
+    with open(_memory_file(), "wb") as first:
         first.write(b"".join(generations(path.read_bytes())[:1]))
         first.flush()
         context.load_cert_chain(f"/proc/self/fd/{first.fileno()}")
     context.load_verify_locations(path)
     return context
+
+
+def _memory_file() -> int:
+    """A Python that was built to run on any glibc, such as conda's, has no `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"key", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
