@@ -1,5 +1,5 @@
 # Every target sets up what it needs. Those that use the lab need root or sudo.
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(file < .python-version)),python3)
 BIN := .venv/bin
 KEPT := $(shell env | sed -nE 's/^(PIP_\w+|SSL_CERT_\w+|SCKPT_\w+|\w+_proxy|\w+_PROXY)=.*/--preserve-env=\1/p')
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo $(KEPT))
@@ -97,10 +97,10 @@ need = $(1) >/dev/null 2>&1 || { \
 system:
 	@$(call need,echo '#include <slurm/spank.h>' | $(CC) -E -,gcc libc6-dev libslurm-dev)
 
-$(BIN)/sckpt: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 is needed: make PYTHON=python3.11")'
+$(BIN)/sckpt: pyproject.toml .python-version
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Python 3.14 is needed: make PYTHON=/path/to/python3.14")'
 	@$(call need,$(PYTHON) -c 'import ensurepip',python3-venv)
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

@@ -65,10 +65,9 @@ def _download(stock, apt):
 
 
 def _add_python(stock, root):
-    """A virtual environment of the guests' Python, with Debian's PyTorch behind the packages from PyPI."""
-    (pip,) = stock.root.glob("usr/share/python-wheels/pip-*.whl")
+    """A virtual environment of Debian's Python, with Debian's PyTorch behind the packages from PyPI."""
     stock.python(
-        *(pip / "pip", "install", "--only-binary=:all:", "--no-user", "--no-deps", "--no-compile"),
+        *(stock.pip, "install", "--only-binary=:all:", "--no-user", "--no-deps", "--no-compile"),
         *(f"--target={root / _SITE_PACKAGES}", f"--requirement={_REQUIREMENTS}"),
     )
     (root / _SITE_PACKAGES / "debian.pth").write_text(f"{PREFIX}/usr/lib/python3/dist-packages\n")

@@ -33,19 +33,16 @@ volume = dict(
 connector = Connector(None, use_multipath=True)
 connector.connect_volume(volume) if sys.argv[1] == "connect" else connector.disconnect_volume(volume, None)
 """
-CONNECT = f"python3 {FOLDER}/hook.py connect"
-DETACH = f"umount {by_hand.DIRECTORY} && python3 {FOLDER}/hook.py disconnect"
+CONNECT = f"/usr/bin/python3 {FOLDER}/hook.py connect"
+DETACH = f"umount {by_hand.DIRECTORY} && /usr/bin/python3 {FOLDER}/hook.py disconnect"
 
 
 def _archive():
     stock = debian.bootstrap(print)
 
     def build(folder):
-        (pip,) = stock.root.glob("usr/share/python-wheels/pip-*.whl")
         root = folder / "root"
-        stock.python(
-            pip / "pip", "install", "--only-binary=:all:", "--no-user", "--no-compile", f"-t{root}", REQUIREMENT
-        )
+        stock.python(stock.pip, "install", "--only-binary=:all:", "--no-user", "--no-compile", f"-t{root}", REQUIREMENT)
         (root / "hook.py").write_text(_SCRIPT)
         stock.python(
             "-c", "import compileall, sys; compileall.compile_dir(sys.argv[1], ddir=sys.argv[2], quiet=2)", root, FOLDER

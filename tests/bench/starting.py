@@ -79,7 +79,7 @@ def beside_brick(cluster):
 
 def without_pool(cluster):
     for hook, host in HOSTS.items():
-        ours, python = timed(cluster, host, [f"{HOOKS}/{hook}", "python3 -IS -c pass"], rounds=31)
+        ours, python = timed(cluster, host, [f"{HOOKS}/{hook}", "/usr/bin/python3 -IS -c pass"], rounds=31)
         report(f"Milliseconds of {hook} with no pool", {"python3 -IS -c pass": _ms(python), hook: _ms(ours)})
 
 

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from checkpoint_pool.errors import Unavailable
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-Work = Callable[P, Coroutine[Any, Any, T]]
+type Work[**P, T] = Callable[P, Coroutine[Any, Any, T]]
 
 
 @contextmanager
@@ -24,7 +21,7 @@ def reading(program: str) -> Iterator[None]:
         ) from error
 
 
-def reads(program: str) -> Callable[[Work[P, T]], Work[P, T]]:
+def reads[**P, T](program: str) -> Callable[[Work[P, T]], Work[P, T]]:
     """`reading`, for the whole of a coroutine."""
 
     def decorate(work: Work[P, T]) -> Work[P, T]:

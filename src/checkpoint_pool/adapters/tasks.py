@@ -6,19 +6,17 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from checkpoint_pool.errors import Failure
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 _running: set[asyncio.Task[Any]] = set()
 
 
-def in_thread(function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+def in_thread[T](function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
     """I/O to a dead store can block for ever, so it gets a thread of its own rather than one of a pool."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
@@ -33,18 +31,18 @@ def in_thread(function: Callable[..., T], *arguments: object) -> asyncio.Future[
     return _unattended(asyncio.wrap_future(future))
 
 
-def shielded(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+def shielded[T](work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
     """It goes on when its caller is cancelled."""
     return asyncio.shield(_unattended(asyncio.create_task(work)))
 
 
-def _unattended(result: asyncio.Future[T]) -> asyncio.Future[T]:
+def _unattended[T](result: asyncio.Future[T]) -> asyncio.Future[T]:
     """When it fails after its caller has given up, that is no news."""
     result.add_done_callback(lambda _: result.cancelled() or result.exception())
     return result
 
 
-def spawn(work: Coroutine[Any, Any, T], what: str) -> asyncio.Task[T]:
+def spawn[T](work: Coroutine[Any, Any, T], what: str) -> asyncio.Task[T]:
     """Starts a task, keeps it alive, and logs its failure."""
 
     def finished(task: asyncio.Task[T]) -> None:
@@ -58,7 +56,7 @@ def spawn(work: Coroutine[Any, Any, T], what: str) -> asyncio.Task[T]:
     return task
 
 
-class Shared(Generic[T]):
+class Shared[T]:
     """At most one task for each key. Whoever asks meanwhile gets that task."""
 
     def __init__(self) -> None:

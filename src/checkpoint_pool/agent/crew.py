@@ -11,7 +11,7 @@ from checkpoint_pool.rpc.client import Peer
 from checkpoint_pool.rpc.crew_calls import Join, PassOn
 from checkpoint_pool.rpc.link import Link
 from checkpoint_pool.rpc.server import Routes
-from checkpoint_pool.rpc.wire import Call, R
+from checkpoint_pool.rpc.wire import Call
 
 REDIAL = 0.5
 PATIENCE = 3
@@ -42,7 +42,9 @@ class Crew:
                 self._settled.clear()
             await asyncio.sleep(REDIAL)
 
-    async def outcomes(self, nodes: Sequence[str], call: Call[R], limit: float | None = None) -> dict[str, R | Failure]:
+    async def outcomes[R](
+        self, nodes: Sequence[str], call: Call[R], limit: float | None = None
+    ) -> dict[str, R | Failure]:
         """Raises when it is the home that fails, and not a node."""
         if not nodes:
             return {}
@@ -60,7 +62,7 @@ class Crew:
                 found[node] = failure
         return found
 
-    async def ask(self, nodes: Sequence[str], call: Call[R], limit: float | None = None) -> dict[str, R]:
+    async def ask[R](self, nodes: Sequence[str], call: Call[R], limit: float | None = None) -> dict[str, R]:
         found = {}
         for node, outcome in (await self.outcomes(nodes, call, limit)).items():
             if isinstance(outcome, Failure):
@@ -68,6 +70,6 @@ class Crew:
             found[node] = outcome
         return found
 
-    async def ask_leader(self, call: Call[R]) -> R:
+    async def ask_leader[R](self, call: Call[R]) -> R:
         leader = self._record.run.node
         return (await self.ask([leader], call))[leader]

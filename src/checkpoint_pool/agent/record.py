@@ -62,7 +62,7 @@ class Record(Struct, kw_only=True):
         return places.DIRS / self.series.key
 
     @property
-    def files(self) -> "JobFiles":
+    def files(self) -> JobFiles:
         return JobFiles(self.series.claim.job)
 
     @property
@@ -111,5 +111,5 @@ class JobFiles:
     def exit_status(self) -> int | None:
         try:
             return int((self._folder / "status").read_text())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None

@@ -18,7 +18,6 @@ from checkpoint_pool.rpc import user_calls as calls
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.client import Cluster, Peer, outcomes
 from checkpoint_pool.rpc.server import Relayed
-from checkpoint_pool.rpc.wire import R
 from checkpoint_pool.rules import capacity
 from checkpoint_pool.rules.pools import pool_report
 
@@ -44,7 +43,7 @@ class Relay:
         self._config, self._cluster = config, cluster
         self._turns = tasks.Locks(QUESTIONS_PER_USER)
 
-    async def _everywhere(self, call: calls.OfUser[R], channel: Channel) -> dict[str, R | Failure]:
+    async def _everywhere[R](self, call: calls.OfUser[R], channel: Channel) -> dict[str, R | Failure]:
         call = replace(call, uid=channel.credentials()[1])
         async with self._turns(call.uid):
             return await outcomes({name: store.ask(call) for name, store in self._cluster.stores.items()})

@@ -67,7 +67,7 @@ def doctor(
     sys.exit(1 if findings else 0)
 
 
-def _measure(pools: Sequence[str], user: str, size: int, limit: int, options: Sequence[str]) -> list["Measurement"]:
+def _measure(pools: Sequence[str], user: str, size: int, limit: int, options: Sequence[str]) -> list[Measurement]:
     import asyncio
 
     from checkpoint_pool import config
@@ -92,13 +92,13 @@ def _measure(pools: Sequence[str], user: str, size: int, limit: int, options: Se
         click.echo("sckpt: the configuration has no thresholds under `acceptance`, so any speed passes", err=True)
     drill = Drill(settings, User(account.pw_uid, account.pw_gid), limit, options, Slurm())
 
-    async def run() -> list["Measurement"]:
+    async def run() -> list[Measurement]:
         return [await measure(drill, name, size) for name in pools or settings.pools]
 
     return asyncio.run(run())
 
 
-def _print_speeds(results: Sequence["Measurement"]) -> None:
+def _print_speeds(results: Sequence[Measurement]) -> None:
     output.print_table(
         ("POOL", "NODE", "STORE", "WRITE", "READ", "WRITE P50", "WRITE P99", "READ P50", "READ P99"),
         (

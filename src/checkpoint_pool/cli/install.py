@@ -28,7 +28,7 @@ _slurm_conf = click.option(
 )
 
 
-def _run(fill: "Callable[[Plan], Awaitable[list[str]]]", image: Path | None, dry_run: bool) -> None:
+def _run(fill: Callable[[Plan], Awaitable[list[str]]], image: Path | None, dry_run: bool) -> None:
     import asyncio
 
     from checkpoint_pool.install.plan import Plan

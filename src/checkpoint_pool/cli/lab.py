@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from checkpoint_pool.lab import Lab
 
 
-def _lab() -> "Lab":
+def _lab() -> Lab:
     from checkpoint_pool.lab import Lab, prerequisites
 
     prerequisites.become_root()

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from checkpoint_pool.config import Config
 
 
-def _settings() -> "Config":
+def _settings() -> Config:
     from checkpoint_pool import config
 
     require_root()
     return config.load()
 
 
-def _controls(name: str) -> "Controls":
+def _controls(name: str) -> Controls:
     from checkpoint_pool.admin.pools import Controls
 
     return Controls(_settings(), name)

@@ -8,7 +8,7 @@ from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.controller_calls import Attend
 from checkpoint_pool.rpc.link import Link, Links
 from checkpoint_pool.rpc.server import Routes
-from checkpoint_pool.rpc.wire import Call, R
+from checkpoint_pool.rpc.wire import Call
 
 RECONNECT = 8
 """How long an agent takes to come back after it or the controller was restarted."""
@@ -46,5 +46,5 @@ class Agents:
             raise Unavailable(f"sckpt-agent on {node} is not connected")
         return link
 
-    async def ask(self, node: str, call: Call[R]) -> R:
+    async def ask[R](self, node: str, call: Call[R]) -> R:
         return await (await self.link(node)).ask(call, f"sckpt-agent on {node}", call.limit)

@@ -49,7 +49,7 @@ class Exporter:
                     *(self._address, self._port, error.strerror),
                 )
 
-    def collect(self) -> Iterator["Metric"]:
+    def collect(self) -> Iterator[Metric]:
         from prometheus_client.core import HistogramMetricFamily, Metric
 
         samples, timings = self._latest

@@ -42,7 +42,7 @@ async def python(plan: Plan, roles: set[str], path: Path) -> None:
     if plan.root.live and roles & {"login", "node"}:
         try:
             await commands.run(str(path), "-IB", "-c", "import checkpoint_pool", user=_NOBODY)
-        except (Failure, OSError):
+        except Failure, OSError:
             raise Failure(
                 f"users cannot run {path} or import this package from it: "
                 "install it where everyone can read it, such as a virtual environment in /opt"

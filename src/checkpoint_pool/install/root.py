@@ -17,7 +17,7 @@ class Root:
     """Its programs can be run, and its services started."""
 
     @classmethod
-    def of(cls, image: Path | None) -> "Root":
+    def of(cls, image: Path | None) -> Root:
         if image is None:
             return cls()
         root = cls(image.resolve(), live=False)

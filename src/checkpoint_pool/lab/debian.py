@@ -33,9 +33,10 @@ class Debian:
     root: Path
 
     @property
-    def site_packages(self) -> str:
-        """From the guest's root."""
-        return f"usr/local/lib/{(self.root / 'usr/bin/python3').readlink().name}/dist-packages"
+    def pip(self) -> Path:
+        """For `python` to run."""
+        (wheel,) = self.root.glob("usr/share/python-wheels/pip-*.whl")
+        return wheel / "pip"
 
     @property
     def authenticates_hosts(self) -> bool:
@@ -43,7 +44,7 @@ class Debian:
         return any("CONFIG_NVME_TARGET_AUTH=y" in each.read_text() for each in self.root.glob("boot/config-*"))
 
     def python(self, *arguments: str | Path, advice: str = "") -> None:
-        """Run the guests' Python outside a chroot, where it sees this machine's pip and CA settings."""
+        """Run Debian's Python outside a chroot, where it sees this machine's pip and CA settings."""
         libraries = self.root / "usr/lib/x86_64-linux-gnu"
         loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", libraries)
         call(*loader, self.root / "usr/bin/python3", "-IS", *arguments, advice=advice)

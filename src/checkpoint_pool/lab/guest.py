@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from checkpoint_pool.adapters import libc
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.lab import commands, network, qemu, state
 from checkpoint_pool.lab.command_server import PORT
@@ -24,6 +25,8 @@ from checkpoint_pool.lab.topology import CONTROL, Host
 
 DATA_DISKS = ("/dev/vdb", "/dev/vdc")
 PATIENCE_SECONDS = 300
+# A Python that was built to run on any kernel, such as conda's, lacks these calls.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 class Guest:
@@ -45,10 +48,10 @@ class Guest:
         with contextlib.ExitStack() as stack:
             try:
                 pid = int(self._pid_file.read_text())
-                process = os.pidfd_open(pid)
+                process = libc.call("syscall", _PIDFD_OPEN, pid, 0)
                 stack.callback(os.close, process)
                 ours = bytes(self._pid_file) in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 ours = False
             yield process if ours else None
 
@@ -69,7 +72,7 @@ class Guest:
     def power_off(self) -> None:
         with self._process() as process, contextlib.suppress(ProcessLookupError):
             if process is not None:
-                signal.pidfd_send_signal(process, signal.SIGKILL)
+                libc.call("syscall", _PIDFD_SEND_SIGNAL, process, signal.SIGKILL, None, 0)
                 _exits_within(process, PATIENCE_SECONDS)
 
     def _connect(self, process: int, seconds: float) -> socket.socket:

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkpoint_pool.lab import cache, debian, kernel, product, releases, system
+from checkpoint_pool.lab import cache, debian, interpreter, kernel, product, releases, system
 from checkpoint_pool.lab.debian import Debian
 from checkpoint_pool.lab.programs import call
 from checkpoint_pool.lab.progress import Progress, step
@@ -22,17 +22,9 @@ class Image:
     built_ns: int
 
 
-def _install_dependencies(stock: Debian, root: Path) -> None:
-    (pip,) = stock.root.glob("usr/share/python-wheels/pip-*.whl")
-    stock.python(
-        *(pip / "pip", "install", "--only-binary=:all:", "--no-user", "--ignore-installed"),
-        *(f"--target={root / stock.site_packages}", *product.requirements()),
-        advice="The guests' Python packages could not be installed. Check root's pip configuration",
-    )
-
-
 def build(progress: Progress) -> Image:
     stock = debian.bootstrap(progress)
+    python = interpreter.build(stock, product.requirements(), progress)
 
     def assemble(folder: Path) -> None:
         root = folder / "root"
@@ -40,7 +32,8 @@ def build(progress: Progress) -> Image:
         try:
             with step(progress, "building the guests' image"):
                 call("cp", "--archive", "--reflink=auto", stock.root, root)
-                _install_dependencies(stock, root)
+                call("cp", "--archive", "--reflink=auto", python.root, root / interpreter.PREFIX)
+                (root / "usr/local/bin/python3").symlink_to(f"/{interpreter.PREFIX}/bin/python3")
                 system.customise(root)
                 kernel.prepare(root, folder / "vmlinuz", folder / "initrd")
                 eager = "lazy_itable_init=0,lazy_journal_init=0"
@@ -53,7 +46,7 @@ def build(progress: Progress) -> Image:
     inputs = {
         **system.files(),
         **{recipe.name: recipe.read_bytes() for recipe in recipes},
-        "settings": repr((stock.root.parent.name, product.requirements(), USERS)).encode(),
+        "settings": repr((stock.root.parent.name, python.root.parents[1].name, USERS)).encode(),
     }
     folder = cache.built(f"image-{releases.chosen().name}", inputs, assemble)
     disk = folder / "disk"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import checkpoint_pool
 from checkpoint_pool.lab import cache
-from checkpoint_pool.lab.debian import Debian
+from checkpoint_pool.lab.interpreter import SITE_PACKAGES, Interpreter
 
 _DISTRIBUTION = "slurm-checkpoint-pool"
 _READ_BY_INSTALL = tuple(f"checkpoint_pool/{name}" for name in ("shipped/", "install/", "hooks.py", "__init__.py"))
@@ -50,7 +50,7 @@ class Product:
     files: Mapping[str, bytes]
 
     @classmethod
-    def installed(cls) -> "Product":
+    def installed(cls) -> Product:
         files = read_tree(Path(checkpoint_pool.__file__).parent)
         distribution = metadata.distribution(_DISTRIBUTION)
         for name in ("METADATA", "entry_points.txt"):
@@ -67,16 +67,16 @@ class Product:
         """Changes when restarting the services is not enough, and `sckpt install` must run again."""
         return cache.digest({name: data for name, data in self.files.items() if name.startswith(_READ_BY_INSTALL)})
 
-    def archive(self, debian: Debian) -> bytes:
+    def archive(self, python: Interpreter) -> bytes:
         """A tar file for UNPACK, with byte code for the guests' Python."""
         with tempfile.TemporaryDirectory() as folder:
             for name, content in self.files.items():
                 path = Path(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-            debian.python(
+            python.run(
                 *("-m", "compileall", "-q", "--invalidation-mode=timestamp"),
-                *("-s", folder, "-p", f"/{debian.site_packages}", folder),
+                *("-s", folder, "-p", f"/{SITE_PACKAGES}", folder),
                 advice="The package does not compile. Mend it, then run: sckpt lab up",
             )
             archive = io.BytesIO()

@@ -5,9 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from checkpoint_pool.lab import accounting, cache, installation, product, slurm, state
+from checkpoint_pool.lab import accounting, cache, installation, interpreter, product, slurm, state
 from checkpoint_pool.lab.debian import Debian
 from checkpoint_pool.lab.guest import Guest
+from checkpoint_pool.lab.interpreter import Interpreter
 from checkpoint_pool.lab.product import Product
 from checkpoint_pool.lab.progress import Progress, step
 from checkpoint_pool.lab.topology import HEAD, Host
@@ -23,7 +24,7 @@ class Stage:
     kinds: tuple[str, ...] = ("head", "store", "node")
     head_first: bool = False
     # A stage whose work this one does as well.
-    covers: "Stage | None" = None
+    covers: Stage | None = None
 
     def is_due(self, host: Host) -> bool:
         return host.kind in self.kinds and Guest(host).note(f"{self.name}-done").read() != self.inputs().encode()
@@ -65,17 +66,17 @@ def _restart_slurm(guest: Guest) -> None:
     guest.call("systemctl", "restart", daemon)
 
 
-def _stages(debian: Debian) -> list[Stage]:
+def _stages(python: Interpreter) -> list[Stage]:
     package = Product.installed()
     files = package.digest
     installed = cache.digest({package.install_digest: installation.configuration()})
-    archive = functools.cache(lambda: package.archive(debian))
+    archive = functools.cache(lambda: package.archive(python))
     compiling = threading.Lock()
 
     def copy(guest: Guest) -> None:
         with compiling:
             data = archive()
-        guest.call("sh", "-ec", product.UNPACK, "sh", debian.site_packages, stdin=data)
+        guest.call("sh", "-ec", product.UNPACK, "sh", interpreter.SITE_PACKAGES, stdin=data)
 
     restart = Stage("restart", "restarting the services on", lambda: files, _restart_services)
     return [
@@ -103,7 +104,7 @@ def _stages(debian: Debian) -> list[Stage]:
 
 
 def provision(hosts: Sequence[Host], debian: Debian, progress: Progress) -> None:
-    for stage in _stages(debian):
+    for stage in _stages(interpreter.build(debian, product.requirements(), progress)):
         if due := [host for host in hosts if stage.is_due(host)]:
             with step(progress, f"{stage.doing} {' '.join(host.name for host in due)}"):
                 if stage.head_first and HEAD in due:

@@ -7,7 +7,7 @@ import difflib
 import types
 from collections.abc import Callable
 from itertools import chain
-from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 import yaml
@@ -15,8 +15,6 @@ import yaml
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.limits import MOST_SETTINGS
 from checkpoint_pool.model.units import parse_count
-
-T = TypeVar("T")
 
 _NULL = "tag:yaml.org,2002:null"
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -31,7 +29,7 @@ def _parse_truth(text: str) -> bool:
 _SCALARS: dict[object, Callable[[str], object]] = {str: str, int: parse_count, bool: _parse_truth}
 
 
-def read(data: bytes, record: type[T]) -> T:
+def read[T](data: bytes, record: type[T]) -> T:
     try:
         root = _composed(data)
         if _size(root, {}) > MOST_SETTINGS:
@@ -49,7 +47,7 @@ def _composed(data: bytes) -> yaml.Node:
         raise Refused(f"line {line}: {_syntax_problem(error)}") from None
     except yaml.YAMLError as error:
         raise Refused(f"not readable as text ({str(error).splitlines()[0]}): save it as UTF-8") from None
-    except (ValueError, OverflowError):  # PyYAML lets these out of an escape such as "\UFFFFFFFF".
+    except ValueError, OverflowError:  # PyYAML lets these out of an escape such as "\UFFFFFFFF".
         raise Refused("a number in a `\\` escape or a `%` line is out of range") from None
     if root is None:
         raise Refused("the file is empty")

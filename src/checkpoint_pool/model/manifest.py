@@ -87,7 +87,7 @@ class Manifest(msgspec.Struct, frozen=True):
         return msgspec.msgpack.encode(_Stored(self.version, zlib.crc32(body), body))
 
     @classmethod
-    def decode(cls, data: bytes) -> "Manifest":
+    def decode(cls, data: bytes) -> Manifest:
         try:
             version = msgspec.msgpack.decode(data, type=_Versioned).version
             if version != VERSION:
@@ -128,7 +128,7 @@ class Manifest(msgspec.Struct, frozen=True):
         """The number of names of regular files."""
         return sum(entry.kind == "file" for entry in self.entries)
 
-    def changed_bytes(self, earlier: "Manifest | None") -> int:
+    def changed_bytes(self, earlier: Manifest | None) -> int:
         """The bytes in blocks of data that are new or different. A copy is new; a renamed file is not."""
         unclaimed = Counter(block for entry in (earlier or Manifest()).distinct_files() for block in entry.blocks())
         changed = 0
@@ -140,7 +140,7 @@ class Manifest(msgspec.Struct, frozen=True):
                     changed += entry.block_size(block[0])
         return changed
 
-    def below(self, path: bytes) -> "Manifest":
+    def below(self, path: bytes) -> Manifest:
         """The entry at `path` and all under it, with their paths unchanged."""
         path = normalised(path)
         if not path:

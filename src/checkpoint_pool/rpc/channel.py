@@ -10,7 +10,6 @@ from typing import cast
 from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model.limits import LONGEST_REQUEST
 from checkpoint_pool.rpc import wire
-from checkpoint_pool.rpc.wire import R
 
 TOO_LARGE = "the request is too large: shorten its label, path or options"
 
@@ -77,7 +76,7 @@ class Channel:
     async def send(self, value: object) -> None:
         await self.write(wire.value_line(value))
 
-    async def receive(self, kind: type[R], limit: float | None = None) -> R:
+    async def receive[R](self, kind: type[R], limit: float | None = None) -> R:
         try:
             async with asyncio.timeout(limit):
                 return wire.value_of(await self.line(), kind, self.peer)

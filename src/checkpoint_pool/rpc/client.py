@@ -5,7 +5,7 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -14,9 +14,7 @@ from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.channel import Channel, pair
 from checkpoint_pool.rpc.tls import ClusterKey
-from checkpoint_pool.rpc.wire import Call, R
-
-K = TypeVar("K")
+from checkpoint_pool.rpc.wire import Call
 
 DIAL_LIMIT = 6
 
@@ -59,11 +57,11 @@ class Peer:
         finally:
             channel.close()
 
-    async def ask(self, call: Call[R]) -> R:
+    async def ask[R](self, call: Call[R]) -> R:
         async with self.converse(call) as channel:
             return await channel.receive(wire.reply_type(call), call.limit)
 
-    async def insist(self, call: Call[R], seconds: float = 15) -> R:
+    async def insist[R](self, call: Call[R], seconds: float = 15) -> R:
         return await patiently(seconds)(self.ask, call)
 
 
@@ -88,7 +86,7 @@ class Itself(Peer):
         return ours
 
 
-async def outcomes(asking: Mapping[K, Awaitable[R]]) -> dict[K, R | Failure]:
+async def outcomes[K, R](asking: Mapping[K, Awaitable[R]]) -> dict[K, R | Failure]:
     """Waits for all of them at once."""
 
     async def outcome(reply: Awaitable[R]) -> R | Failure:
@@ -100,7 +98,7 @@ async def outcomes(asking: Mapping[K, Awaitable[R]]) -> dict[K, R | Failure]:
     return dict(zip(asking, await asyncio.gather(*map(outcome, asking.values())), strict=True))
 
 
-async def replies(asking: Mapping[K, Awaitable[R]]) -> dict[K, R]:
+async def replies[K, R](asking: Mapping[K, Awaitable[R]]) -> dict[K, R]:
     """The first failure is raised only when none is still under way."""
     found = {}
     for key, outcome in (await outcomes(asking)).items():

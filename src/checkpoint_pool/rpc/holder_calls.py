@@ -7,12 +7,12 @@ from msgspec import Struct
 from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.probe import Export
 from checkpoint_pool.model.series import Checkpoint, Dossier
-from checkpoint_pool.rpc.wire import Call, R
+from checkpoint_pool.rpc.wire import Call
 
 # Volumes
 
 
-class InPool(Call[R], frozen=True):
+class InPool[R](Call[R], frozen=True):
     pool: str
 
 

@@ -5,7 +5,6 @@ import itertools
 import time
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -13,8 +12,6 @@ from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.rpc import wire
 from checkpoint_pool.rpc.channel import Channel
 from checkpoint_pool.rpc.server import Routes
-
-K = TypeVar("K", bound=Hashable)
 
 HEARTBEAT = 2
 LINK_LIMIT = 20
@@ -87,11 +84,11 @@ class Link:
         finally:
             del self._replies[id_]
 
-    async def ask(self, call: wire.Call[wire.R], peer: str, limit: float | None) -> wire.R:
+    async def ask[R](self, call: wire.Call[R], peer: str, limit: float | None) -> R:
         return wire.value_of(await self.exchange(wire.request_line(call), limit, peer), wire.reply_type(call), peer)
 
 
-class Links(Generic[K]):
+class Links[K: Hashable]:
     """The links that others have dialled, each under the name that it gave."""
 
     def __init__(self) -> None:

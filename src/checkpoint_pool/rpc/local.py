@@ -10,7 +10,7 @@ from checkpoint_pool import connect
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.model import places
 from checkpoint_pool.rpc import wire
-from checkpoint_pool.rpc.wire import Call, R
+from checkpoint_pool.rpc.wire import Call
 
 _BUFFER = 64 << 10
 """For `get` of small files. Large blocks are read past it."""
@@ -21,7 +21,7 @@ class Conversation:
         self._connection = connection
         self.stream = stream
 
-    def receive(self, kind: type[R]) -> R:
+    def receive[R](self, kind: type[R]) -> R:
         return wire.value_of(self.stream.readline(), kind, "the agent")
 
     def receive_blob(self) -> bytes:
@@ -47,6 +47,6 @@ def converse(call: Call[Any]) -> Iterator[Conversation]:
         raise Unavailable(f"lost the connection to the agent ({error}): run the command again") from None
 
 
-def ask(call: Call[R]) -> R:
+def ask[R](call: Call[R]) -> R:
     with converse(call) as conversation:
         return conversation.receive(wire.reply_type(call))

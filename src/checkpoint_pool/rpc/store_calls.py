@@ -9,10 +9,10 @@ from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.probe import Export, Probe
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.series import Audience, Checkpoint, Claim, Detour, Event, Progress, Series, Shape, Verdict
-from checkpoint_pool.rpc.wire import Call, R
+from checkpoint_pool.rpc.wire import Call
 
 
-class OfRun(Call[R], frozen=True):
+class OfRun[R](Call[R], frozen=True):
     """A change to a series. The store refuses it when the epoch is not the latest."""
 
     series: str

@@ -7,12 +7,12 @@ from msgspec import Meta, Struct
 from checkpoint_pool.model.load import Load
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.reports import CheckpointReport, PoolReport, SeriesReport, Story
-from checkpoint_pool.rpc.wire import Call, R
+from checkpoint_pool.rpc.wire import Call
 
 Amount = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 
 
-class OfUser(Call[R], frozen=True, kw_only=True):
+class OfUser[R](Call[R], frozen=True, kw_only=True):
     uid: int = -1
 
 
@@ -48,7 +48,7 @@ class ListAll(OfUser[Listing], frozen=True):
     deleted: bool = False
 
 
-class OfRef(OfUser[R], frozen=True):
+class OfRef[R](OfUser[R], frozen=True):
     ref: Ref
 
 

@@ -4,7 +4,7 @@ The caller sends `{"v": 2, "op": ...}`. Every later line, in either direction, i
 `{"error": KIND, "message": ...}`. A blob is an `ok` line that gives its length, followed by its bytes.
 """
 
-from typing import Any, ClassVar, Generic, TypeVar, cast, get_args
+from typing import Any, ClassVar, cast, get_args
 
 import msgspec
 
@@ -15,12 +15,11 @@ VERSION = 2
 MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 """All that decoding raises."""
 
-R = TypeVar("R")
 
 _ERRORS: dict[str, type[Failure]] = {kind.__name__: kind for kind in (Failure, Refused, Unavailable, Verifying)}
 
 
-class Call(msgspec.Struct, Generic[R], frozen=True, kw_only=True, tag=True, tag_field="op"):
+class Call[R](msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="op"):
     """A request whose reply is an `R`. Every call can be repeated."""
 
     limit: ClassVar[float | None] = 60
@@ -41,7 +40,7 @@ class _Frame(msgspec.Struct, frozen=True):
     message: str = ""
 
 
-def reply_type(call: Call[R]) -> type[R]:
+def reply_type[R](call: Call[R]) -> type[R]:
     return cast(type[R], get_args(cast(Any, call).__orig_bases__[0])[0])
 
 
@@ -59,7 +58,7 @@ def error_line(error: Failure) -> bytes:
     return msgspec.json.encode({"error": kind, "message": message}) + b"\n"
 
 
-def value_of(line: bytes, kind: type[R], peer: str) -> R:
+def value_of[R](line: bytes, kind: type[R], peer: str) -> R:
     if not line.endswith(b"\n"):
         raise Unavailable(f"{peer} closed the connection")
     try:

@@ -120,7 +120,7 @@ class Burst:
     def has_kind(self, kind: str) -> bool:
         return kind in self._kinds
 
-    def since(self, ctime: float) -> "Burst":
+    def since(self, ctime: float) -> Burst:
         later = Burst(())
         for file in self:
             if file.ctime >= ctime:

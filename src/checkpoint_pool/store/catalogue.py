@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -22,8 +22,6 @@ from checkpoint_pool.rules.succession import is_unknown
 from checkpoint_pool.store import database, tags
 from checkpoint_pool.store.followers import Followers
 from checkpoint_pool.store.holdings import Holdings
-
-T = TypeVar("T")
 
 MOST_EVENTS = 2000
 _RECURRING = ("expiring", "expired")
@@ -46,7 +44,7 @@ class Catalogue:
         """Nothing inside may await."""
         return database.together(self._db)
 
-    def _records(self, kind: type[T], query: str, *values: object) -> list[T]:
+    def _records[T](self, kind: type[T], query: str, *values: object) -> list[T]:
         return [msgspec.json.decode(row[0], type=kind) for row in self._db.execute(query, values)]
 
     def _series(self, condition: str, *values: object) -> list[Series]:

@@ -23,11 +23,11 @@ from checkpoint_pool.store.reading import checkpoint_report
 from checkpoint_pool.store.state import State
 from checkpoint_pool.trees import ranks
 
-Blocks = Callable[[bytes], AsyncGenerator[bytes, None]]
+Blocks = Callable[[bytes], AsyncGenerator[bytes]]
 """Answers a request. The first chunk is empty."""
 
 
-async def _blocks_from(holder: Channel, request: bytes) -> AsyncGenerator[bytes, None]:
+async def _blocks_from(holder: Channel, request: bytes) -> AsyncGenerator[bytes]:
     await holder.send_blob(request)
     yield await holder.receive_blob(0)
     while chunk := await holder.receive_blob(LONGEST_REQUEST):
@@ -83,7 +83,7 @@ class Fetching:
             _blocks_from, holder
         )
 
-    async def _stream(self, sources: list[AsyncGenerator[bytes, None]], channel: Channel) -> None:
+    async def _stream(self, sources: list[AsyncGenerator[bytes]], channel: Channel) -> None:
         begun = False
         try:
             for source in sources:

@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
 
 from checkpoint_pool.adapters import disk, tasks
 from checkpoint_pool.adapters.lvm import NoSuchVolume
@@ -28,7 +27,6 @@ from checkpoint_pool.trees.unreadable import Unreadable, is_damage
 MANIFESTS = places.STATE / "manifests"
 MOST_SAMPLES = 1000
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +57,7 @@ class Inspection:
         self._samples: OrderedDict[str, bytes] = OrderedDict()
         self._growth: dict[str, tuple[str | None, int]] = {}
 
-    async def _look(self, volumes: Volumes, volume: str, work: Callable[[Path], T], replay: bool = False) -> T:
+    async def _look[T](self, volumes: Volumes, volume: str, work: Callable[[Path], T], replay: bool = False) -> T:
         """Runs `work` on the volume's files. Only `Damaged` may be held against it."""
         try:
             async with volumes.opened(volume, replay) as root:
@@ -177,9 +175,7 @@ class Inspection:
     async def below(self, volumes: Volumes, volume: str, path: bytes) -> Manifest:
         return await asyncio.to_thread((await self.manifest(volumes, volume)).below, path)
 
-    async def blocks(
-        self, volumes: Volumes, volume: str, part: Manifest, request: bytes
-    ) -> AsyncGenerator[bytes, None]:
+    async def blocks(self, volumes: Volumes, volume: str, part: Manifest, request: bytes) -> AsyncGenerator[bytes]:
         """Gives an empty chunk first, once nothing but reading can fail."""
         try:
             async with volumes.opened(volume) as root:

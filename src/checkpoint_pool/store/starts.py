@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -25,13 +24,11 @@ from checkpoint_pool.store.making import capturing, provided
 from checkpoint_pool.store.state import State, volume_names
 from checkpoint_pool.store.volumes import drawn
 
-T = TypeVar("T")
-
 PATIENCE = 20
 """How long allocated nodes may wait for a verification."""
 
 
-async def _briefly(work: Awaitable[T]) -> T:
+async def _briefly[T](work: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(work, PATIENCE)
     except TimeoutError:

@@ -167,7 +167,7 @@ def _safetensors_is_cut(file: _File) -> bool:
         return False
     try:
         tensors = msgspec.json.decode(file.read(8, header_size), type=dict[str, _Tensor | None])
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         return False
     return any(
         8 + header_size + tensor.data_offsets[1] > file.size

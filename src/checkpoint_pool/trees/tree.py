@@ -48,7 +48,7 @@ class Tree:
         try:
             directory, name = self.locate(path)
             return os.lstat(name, dir_fd=directory)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def open(self, path: bytes) -> int:

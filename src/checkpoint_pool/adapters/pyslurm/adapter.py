@@ -31,7 +31,7 @@ class PySlurm(Slurm):
         self.uses_pyslurm = True
 
     @classmethod
-    async def start(cls) -> "PySlurm":
+    async def start(cls) -> PySlurm:
         """Refused, with the reason, where pyslurm cannot be used."""
         if importlib.util.find_spec("pyslurm") is None:
             raise Refused("pyslurm cannot be imported: it is not installed")
