@@ -137,7 +137,9 @@ def follow_advice(disaster):
 def run(command):
     """On one of the last saves."""
     if saves := [each for each in facts.saves if is_nameable(each.line)][-4:]:
-        save = dice.choice(saves)
+        chosen = dice.choice(saves)
+        # A number that went with a lost store may have been given out again, and then means the later save.
+        save = [each for each in saves if (each.line, each.number) == (chosen.line, chosen.number)][-1]
         named.add(save.line)
         commands.append(Process(hosts["login"], "user", slurm.UID).run(command(save)))
 
