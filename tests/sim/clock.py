@@ -117,8 +117,16 @@ def in_thread(function, *arguments):
         result = function(*arguments)
         return await result if inspect.iscoroutine(result) else result
 
-    thread = loop.create_task(work())
-    result = asyncio.shield(thread)
+    def pass_on(_):
+        if thread.cancelled() or result.done():
+            result.cancel()
+        elif thread.exception():
+            result.set_exception(thread.exception())
+        else:
+            result.set_result(thread.result())
+
+    thread, result = loop.create_task(work()), loop.create_future()
+    thread.add_done_callback(pass_on)
     for each in (thread, result):
         each.add_done_callback(lambda done: done.cancelled() or done.exception())
     return result

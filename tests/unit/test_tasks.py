@@ -161,7 +161,10 @@ def test_shielded_work_that_fails_after_its_caller_has_gone_logs_nothing():
             await may_fail.wait()
             raise OSError("late")
 
-        tasks.shielded(work()).cancel()
+        caller = asyncio.ensure_future(tasks.shielded(work()))
+        await asyncio.sleep(0)
+        caller.cancel()
+        await asyncio.wait([caller])
         may_fail.set()
         for _ in range(5):
             await asyncio.sleep(0)

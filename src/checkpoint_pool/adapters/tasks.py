@@ -31,9 +31,16 @@ def in_thread[T](function: Callable[..., T], *arguments: object) -> asyncio.Futu
     return _unattended(asyncio.wrap_future(future))
 
 
-def shielded[T](work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+async def watch[T](task: asyncio.Future[T]) -> T:
+    """Its result. It goes on when the caller is cancelled, and unlike `asyncio.shield`, may then fail quietly."""
+    if not task.done():
+        await asyncio.wait([task])
+    return task.result()
+
+
+async def shielded[T](work: Coroutine[Any, Any, T]) -> T:
     """It goes on when its caller is cancelled."""
-    return asyncio.shield(_unattended(asyncio.create_task(work)))
+    return await watch(_unattended(asyncio.create_task(work)))
 
 
 def _unattended[T](result: asyncio.Future[T]) -> asyncio.Future[T]:
@@ -73,7 +80,7 @@ class Shared[T]:
 
     async def result(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """A caller that gives up leaves the task running."""
-        return await asyncio.shield(self.start(key, work))
+        return await watch(self.start(key, work))
 
 
 class Locks:

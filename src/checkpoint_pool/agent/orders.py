@@ -1,6 +1,5 @@
 """The agent's standing connection to the controller, which sends its orders down it."""
 
-import asyncio
 import sys
 
 from checkpoint_pool.adapters import commands, tasks
@@ -42,7 +41,7 @@ class Orders:
                     each.leader.dead.update(call.dead)
                 # A node that does not lead may go on trying to reach a leader that is dead.
                 reporting = each.detach()
-                await (asyncio.shield(reporting) if each.leader else each.released.wait())
+                await (tasks.watch(reporting) if each.leader else each.released.wait())
 
     async def expect(self, call: Expect) -> None:
         (await self._running(call.series).saver()).expect(checked_label(call.label))

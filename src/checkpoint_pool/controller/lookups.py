@@ -17,7 +17,7 @@ class Lookups:
         """Never from a query that is already under way, which may have missed the caller's own last change."""
         self._wanted.add(label)
         self._next = self._next or tasks.spawn(self._query(), "looking at jobs")
-        return (await asyncio.shield(self._next)).get(label)
+        return (await tasks.watch(self._next)).get(label)
 
     async def _query(self) -> dict[str, Job]:
         async with self._turn:

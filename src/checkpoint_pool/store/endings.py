@@ -107,7 +107,7 @@ class Endings:
         """Waits until a fenced run's last state is kept."""
         series = self._catalogue.series(series.key)
         if series.run and series.run.state == "fenced" and series.home == self._state.name:
-            await asyncio.shield(self.start_closing(series))
+            await tasks.watch(self.start_closing(series))
 
     async def with_last_state(self, series: Series) -> None:
         """A job's last state may be its newest checkpoint. Trouble with it must not hide the others."""
