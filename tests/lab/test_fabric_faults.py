@@ -22,7 +22,7 @@ def test_a_device_that_appears_after_the_connect_and_an_address_that_comes_late(
         job = cluster.submit("echo ready; await go; echo 1 > state; sckpt save", "--nodelist=n1")
         enable = f"/sys/kernel/config/nvmet/ports/*/subsystems/*job{job.id}-*/namespaces/1/enable"
         until(
-            lambda: cluster.run("store1", f"echo 0 | tee $(ls {enable}) && ls {enable}").returncode == 0, "the export"
+            lambda: cluster.run("store1", f"found=$(ls {enable}) && echo 0 | tee $found").returncode == 0, "the export"
         )
         cluster.sh("n1", "systemctl kill --signal=CONT --kill-whom=main sckpt-agent")
         until(lambda: paths(cluster) == ["live"], "one path")
