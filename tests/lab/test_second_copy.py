@@ -1,5 +1,8 @@
 """Pools on several stores: placement, the second copy, and the loss of a store."""
 
+import json
+import secrets
+
 import pytest
 from driver import HOSTS, STORES, until
 
@@ -82,6 +85,41 @@ def test_a_short_outage_only_stalls_and_after_a_long_one_jobs_move_or_wait(clust
     for net in ("a", "b"):
         lab.mend("store1", net)
     fast.says("found 2")
+
+
+def test_a_deputy_with_stale_records_purges_nothing_while_the_home_is_lost(cluster, lab):
+    cluster.configure(HOSTS, pools={"safe": {"lost_after": "20s", "undelete": "60s"}})
+    name = f"model-{secrets.token_hex(3)}"
+    first = cluster.submit("echo 1 > state; sckpt save --wait", f"--checkpoint-name={name}", pool="safe")
+    first.ends()
+    home, deputy = first.home, other(first.home)
+    cluster.sckpt("rm", name)
+    deleted = f"lvs --noheadings -o lv_tags -S lv_tags=sckpt.job={first.id}"
+    until(lambda: "sckpt.deleted" in cluster.sh(deputy, deleted), "the deputy to hear of the removal")
+    cluster.sh(deputy, "systemctl stop sckpt-store")
+    assert "undelete it again" in cluster.sckpt("undelete", name)
+    second = cluster.submit("echo 2 > state; sckpt save; echo saved", f"--checkpoint-name={name}", pool="safe")
+    second.ends()
+    assert "saved" in second.output
+
+    lab.kill(home)
+    cluster.sh(deputy, "systemctl start sckpt-store")
+
+    def is_taken_over():
+        listed = json.loads(cluster.run("head", "sckpt list --deleted --json", "user1").stdout or "[]")
+        return any(each["ref"] == name and each["store"] == deputy for each in listed)
+
+    until(is_taken_over, "the deputy to take over")
+    # This one is removed later, so its purge shows that the other's time is up.
+    later = cluster.submit("echo 1 > state", pool="safe")
+    later.ends()
+    cluster.sckpt("rm", later.id)
+    until(lambda: f"job{later.id}-" not in cluster.sh(deputy, "lvs"), "the later series to be purged", 180)
+    cluster.sckpt("undelete", name)
+    lab.boot(home)
+
+    until(lambda: cluster.run("head", f"sckpt ls {name}@2", "user1").returncode == 0, "the home to hand in its save")
+    assert [cluster.read(f"{name}@{number}", "state") for number in (1, 2)] == ["1\n", "2\n"]
 
 
 def test_a_copy_that_is_cut_halfway_goes_on_and_only_changes_are_sent(cluster, lab):
