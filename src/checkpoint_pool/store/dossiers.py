@@ -27,18 +27,15 @@ class Dossiers:
         self._followers, self._successions = state.catalogue.followers, successions
         self._sending: tasks.Shared[None] = tasks.Shared()
 
-    def _is_heard(self, store: str) -> bool:
-        return store in self._state.cluster.stores and store not in self._state.sightings.problems
-
     async def step(self) -> float:
         for store in self._followers.behind():
-            if self._is_heard(store):
+            if self._state.is_heard(store):
                 self._sending.start(store, partial(self._send_all, store))
             else:
                 # It may still reach this store, and must not take that for having its records.
                 self._state.trust.revoke(store)
         for key in {each.series for each in self._catalogue.strays()}:
-            if self._is_heard(self._catalogue.series(key).home):
+            if self._state.is_heard(self._catalogue.series(key).home):
                 self._sending.start(key, partial(self._return_strays, key))
         return PERIOD
 
@@ -51,7 +48,9 @@ class Dossiers:
                 await self._send(store, {key: 0})
 
         courtesy = (
-            tasks.spawn(reach(deputy), f"telling {deputy}") if deputy not in needed and self._is_heard(deputy) else None
+            tasks.spawn(reach(deputy), f"telling {deputy}")
+            if deputy not in needed and self._state.is_heard(deputy)
+            else None
         )
         await asyncio.gather(*map(reach, needed - {self._state.name}))
         if courtesy:
@@ -85,7 +84,7 @@ class Dossiers:
         return [store for store in self._followers.doubted(series.key) if store in possible]
 
     async def require_undisputed(self, series: Series) -> None:
-        for store in filter(self._is_heard, self.doubters(series)):
+        for store in filter(self._state.is_heard, self.doubters(series)):
             with suppress(Unavailable):
                 await self._send(store, {series.key: 0})
         self._catalogue.require_home(self._catalogue.series(series.key))
@@ -120,8 +119,7 @@ class Dossiers:
                     follows = now.home == self._state.name and store in stores.involved(sent.series, sent.checkpoints)
                     if not follows and sent.revision == self._catalogue.revision(key):
                         self._followers.release(key, store)
-                        if not self._followers.of(key):
-                            self._successions.let_go(sent)
+                        self._successions.let_go(sent)
             self._successions.heed(reply)
             for key, sent in found.items():
                 if sent and key not in reply.straying and not all(all(each.stores) for each in sent.checkpoints):

@@ -84,7 +84,7 @@ async def serve(config: Config, key: ClusterKey, name: str) -> None:
     snapshots, neighbours = Snapshots(state, checks, dossiers), Neighbours(state, endings)
     sweep, upkeep, backups = Sweep(state, checks, endings, inspection), Upkeep(state, checks), Backups(state)
     routes = server.Routes(
-        *(Ledger(state), Switches(state), Crews(catalogue), neighbours, successions, sweep),
+        *(Ledger(state), Switches(state, successions), Crews(catalogue), neighbours, successions, sweep),
         *(Starts(state, checks, endings, dossiers), Grants(state, checks), snapshots, endings),
         *(Health(state), Stocktaking(state, backups), backups, Examiner(name, config, key)),
         *(Holding(state, inspection), Transfer(state, inspection), inspection),

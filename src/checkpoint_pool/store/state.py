@@ -53,6 +53,9 @@ class State:
     def order(self, series: Series) -> Order:
         return Order(self.name, series.key)
 
+    def is_heard(self, store: str) -> bool:
+        return store in self.cluster.stores and store not in self.sightings.problems
+
     def is_behind(self, series: Series) -> bool:
         """Whether a lost home may yet return with what these records lack. Until then, time removes nothing."""
         return series.pool in self.config.pools and series.behind in self.config.pools[series.pool].stores

@@ -99,15 +99,26 @@ class Successions:
     def let_go(self, dossier: Dossier) -> None:
         """Of a series in which this store has no part any more."""
         series = dossier.series
-        if self._state.name not in stores.involved(series, dossier.checkpoints) and not self._catalogue.strays(
-            series.key
-        ):
-            # One that still takes this store for the home would have it take charge, as after a lost catalogue.
-            if set(self._followers.of(series.key)) - {series.home}:
-                self._catalogue.holdings.note_departure(series.key, series.term)
-            self._catalogue.drop(series)
-            for store in self._followers.of(series.key):
-                self._followers.release(series.key, store)
+        if self._state.name in stores.involved(series, dossier.checkpoints) or self._catalogue.strays(series.key):
+            return
+        untold = set(self._followers.of(series.key)) - {series.home}
+        # They may have this store's older records, and be unknown to the new home.
+        if any(map(self._state.is_heard, untold)):
+            return
+        # One that still takes this store for the home would have it take charge, as after a lost catalogue.
+        if untold:
+            self._catalogue.holdings.note_departure(series.key, series.term)
+        self._catalogue.drop(series)
+        for store in self._followers.of(series.key):
+            self._followers.release(series.key, store)
+
+    def let_go_of_all(self, pool: str) -> None:
+        """A store that was still to be told of one may have fallen silent since."""
+        with self._catalogue.together():
+            for each in self._catalogue.of_pool(pool):
+                is_passing_on = each.home != self._state.name and self._followers.of(each.key)
+                if is_passing_on and (dossier := self._catalogue.dossier(each.key)):
+                    self.let_go(dossier)
 
     def _take_charge(self, dossier: Dossier, why: str, behind: str = "") -> None:
         me, key = self._state.name, dossier.series.key

@@ -3,10 +3,12 @@
 from checkpoint_pool.rpc.store_calls import Drain, Pause, Remainder
 from checkpoint_pool.rules.stores import held_for_run
 from checkpoint_pool.store.state import State
+from checkpoint_pool.store.successions import Successions
 
 
 class Switches:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, successions: Successions) -> None:
+        self._successions = successions
         self._state, self._catalogue = state, state.catalogue
         state.switches.update(state.catalogue.holdings.facts("switch/"))
 
@@ -22,6 +24,7 @@ class Switches:
 
     async def drain(self, call: Drain) -> Remainder:
         self._set("draining", call.pool, call.draining)
+        self._successions.let_go_of_all(call.pool)
         me, found = self._state.name, self._catalogue.of_pool(call.pool)
         running = [
             each.claim.label

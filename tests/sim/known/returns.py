@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.units import DAY
+from checkpoint_pool.rpc.client import Cluster
+from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove, Undelete
-from checkpoint_pool.store.dossiers import Dossiers
+from checkpoint_pool.store.state import State
 from checkpoint_pool.store.successions import Successions
 from sim import network, observer, users
-from sim.faults import LOST_AFTER, step_clock
+from sim.faults import KEY, LOST_AFTER, step_clock
 from sim.hosts import hosts
 from sim.journal import hears
-from sim.stage import Puppet, as_user, ask, boot, files, ref
+from sim.stage import Puppet, as_user, ask, boot, files, ref, until
 
 ALPHA = Ref("alpha")
 UNDELETE = 120
@@ -58,7 +60,7 @@ async def a_series_that_was_removed_does_not_return_with_its_lost_home():
     _, save, home, deputy = await _an_ended_job()
     await _remove_without(home, save)
     # The old home speaks first.
-    with patch.object(Dossiers, "_is_heard", lambda _, store: store == deputy.name):
+    with patch.object(State, "is_heard", lambda _, store: store == deputy.name):
         home.power_on()
         await asyncio.sleep(30)
     assert not observer.dossiers(home) and not observer.dossiers(deputy)
@@ -171,3 +173,19 @@ async def but_not_one_that_its_owner_has_removed_since():
     home.power_on()
     assert await hears("is back from a store that was away", 60)
     assert job.series.state == "deleted"
+
+
+async def a_home_that_returns_leaves_no_old_records_with_a_deputy_that_has_left():
+    config = await boot(stores=4)
+    job = await Puppet("1").runs()
+    await job.finish()
+    await asyncio.sleep(10)
+    home, deputy = hosts[job.series.home], hosts[job.series.deputy]
+    await _lose(home)
+    await as_user(Cluster(config, KEY).store(deputy.name).ask(Drain("pool", True)))
+    await until(lambda: job.key not in observer.dossiers(deputy))
+    network.walls.extend((hosts[store], home) for store in config.stores if store != deputy.name)
+    home.power_on()
+    await until(lambda: job.key in observer.dossiers(deputy))
+    network.walls.clear()
+    await until(lambda: job.key not in observer.dossiers(deputy))
