@@ -100,6 +100,14 @@ def test_a_site_without_hooks_gets_five_lines_and_an_image_without_a_key(image):
     assert "need nfs-utils" in done.stderr
 
 
+@pytest.mark.parametrize(("before", "after"), [("/opt/old/bin/sckpt", "/opt/e/bin/sckpt"), ("/site/wrapper",) * 2])
+def test_the_command_follows_a_new_environment_unless_it_is_the_sites_own(image, before, after):
+    (image / "/usr/local/bin").mkdir(parents=True)
+    (image / "/usr/local/bin/sckpt").symlink_to(before)
+    image.run("install", "node")
+    assert image.files()["/usr/local/bin/sckpt"] == after
+
+
 @pytest.mark.parametrize("words", [["install", "controller", "node"], ["uninstall"]])
 def test_a_dry_run_names_the_steps_of_the_real_one_and_a_second_run_has_none(image, words):
     if words == ["uninstall"]:

@@ -30,12 +30,15 @@ class Plan:
         return True
 
     def link(self, path: Path, to: Path) -> bool:
+        """It replaces only a link to a namesake, such as the command of an earlier environment."""
         entry = self.root.entry(path)
-        if os.path.lexists(entry):
+        is_outdated = entry.is_symlink() and entry.readlink() != to and entry.readlink().name == to.name
+        if os.path.lexists(entry) and not is_outdated:
             return False
 
         def make() -> None:
             entry.parent.mkdir(parents=True, exist_ok=True)
+            entry.unlink(missing_ok=True)
             entry.symlink_to(to)
 
         self.add(f"link {entry} to {to}", make)
