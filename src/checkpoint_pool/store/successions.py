@@ -101,15 +101,15 @@ class Successions:
         series = dossier.series
         if self._state.name in stores.involved(series, dossier.checkpoints) or self._catalogue.strays(series.key):
             return
-        untold = set(self._followers.of(series.key)) - {series.home}
-        # They may have this store's older records, and be unknown to the new home.
-        if any(map(self._state.is_heard, untold)):
+        untold = self._followers.of(series.key)
+        # An heir may not know yet that it is the home. Others may have older records, and be unknown to it.
+        if series.home in untold or any(map(self._state.is_heard, untold)):
             return
         # One that still takes this store for the home would have it take charge, as after a lost catalogue.
         if untold:
             self._catalogue.holdings.note_departure(series.key, series.term)
         self._catalogue.drop(series)
-        for store in self._followers.of(series.key):
+        for store in untold:
             self._followers.release(series.key, store)
 
     def let_go_of_all(self, pool: str) -> None:

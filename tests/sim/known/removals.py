@@ -7,7 +7,7 @@ from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove
 from checkpoint_pool.store.inspection import MANIFESTS
 from checkpoint_pool.store.volumes import LINGER
-from sim import thin, users
+from sim import network, observer, thin, users
 from sim.faults import KEY
 from sim.hosts import hosts
 from sim.stage import Puppet, as_user, ask, boot, files, ref, until, upset_lvm, volumes
@@ -112,6 +112,30 @@ async def a_drain_leaves_no_unfinished_copy_behind():
     await until(lambda: met)
     await as_user(Cluster(config, KEY).store(deputy).ask(Drain("pool", True)))
     await job.finish()
+
+
+async def a_drained_home_keeps_a_series_until_its_heir_has_heard_of_it():
+    config = await boot(copies=1)
+    job = await Puppet("1", name="alpha").runs()
+    save = await job.save(wait=True)
+    await job.finish()
+    home = job.series.home
+    [heir] = set(config.stores) - {home}
+
+    def drain():
+        return as_user(Cluster(config, KEY).store(home).ask(Drain("pool", True)))
+
+    await drain()
+    await until(lambda: observer.dossiers(hosts[home])[job.key].series.home == heir, step=0.0002)
+    network.walls.append((hosts[home], hosts[heir]))
+    await asyncio.sleep(1)
+    await drain()
+    assert job.key in observer.dossiers(hosts[home])
+    network.walls.clear()
+    await until(lambda: job.key not in observer.dossiers(hosts[home]))
+    sequel = await Puppet("2", name="alpha").runs()
+    assert sequel.found == [save.state]
+    await sequel.finish()
 
 
 async def retention_keeps_the_last_copied_checkpoint_during_the_next_copy():
