@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import closing, nullcontext, suppress
 from difflib import SequenceMatcher
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -121,9 +122,15 @@ async def store_with(stores: Mapping[str, Peer], ref: Ref, uid: int) -> Peer:
         raise max(
             failures, key=lambda each: (isinstance(each, Unavailable), "several" in str(each), _likeness(ref, each))
         )
-    key = max(found.values(), key=lambda each: (each.uid == uid, each.state != "deleted", each.created)).key
+    key = max(found.values(), key=partial(_claim_on, ref, uid)).key
     same = [name for name, each in found.items() if each.key == key]
     return stores[max(same, key=lambda name: (found[name].term, found[name].store, name == found[name].store))]
+
+
+def _claim_on(ref: Ref, uid: int, series: SeriesReport) -> tuple[bool, bool, bool, float]:
+    """A late start may have made a second, empty series of a name. A job's id, though, may have been used again."""
+    has_data = bool(series.checkpoints) and not ref.series[:1].isdigit()
+    return series.uid == uid, series.state != "deleted", has_data, series.created
 
 
 def _likeness(ref: Ref, failure: BaseException) -> float:

@@ -98,6 +98,16 @@ def duplicates(listed: Sequence[Series]) -> set[str]:
     return {each.key for each in listed if each.claim.identity in used and not is_used(each)}
 
 
+def without_duplicates(found: Sequence[Series]) -> list[Series]:
+    """One that outlived its job is not removed, and must not hide the used series of that job or that name."""
+
+    def marks(series: Series) -> set[object]:
+        return {series.claim.identity, *([(series.claim.uid, series.options.name)] if series.options.name else [])}
+
+    taken = {mark for each in found if is_used(each) and each.state != "deleted" for mark in marks(each)}
+    return [each for each in found if is_used(each) or not marks(each) & taken]
+
+
 def fate(job: Job | None) -> Fate:
     """What has become of the series' latest run."""
     if job is None or job.finished:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model.probe import Probe
 from checkpoint_pool.model.series import Audience, Checkpoint, Dossier, Event, Run, Series
+from checkpoint_pool.rules.jobs import without_duplicates
 from checkpoint_pool.rules.retention import next_duty
 from checkpoint_pool.rules.stores import held_for_run, involved
 from checkpoint_pool.rules.succession import is_unknown
@@ -98,11 +99,14 @@ class Catalogue:
         return series, series.run
 
     def of_job(self, identity: str) -> Series | None:
-        return next(reversed(self._series("identity = ? AND state != 'deleted'", identity)), None)
+        return self._newest("identity = ?", identity)
 
     def named(self, uid: int, name: str) -> Series | None:
         """The newest, should a lost store have brought an older one back."""
-        return next(reversed(self._series("uid = ? AND name = ? AND state != 'deleted'", uid, name)), None)
+        return self._newest("uid = ? AND name = ?", uid, name)
+
+    def _newest(self, condition: str, *values: object) -> Series | None:
+        return next(reversed(without_duplicates(self._series(f"{condition} AND state != 'deleted'", *values))), None)
 
     def matching(self, uid: int, title: str) -> list[Series]:
         """Root's matches are everyone's. Oldest first."""

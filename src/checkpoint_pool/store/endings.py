@@ -177,6 +177,8 @@ class Endings:
 
     async def end(self, call: End) -> None:
         async with self._state.locks(call.series):
+            if call.duplicate and jobs.is_used(self._catalogue.series(call.series)):
+                return
             series = await self.fence(Fence(call.series, call.epoch))
             await self.closed(series)
             if call.duplicate:

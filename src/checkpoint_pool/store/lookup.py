@@ -5,6 +5,7 @@ import difflib
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.model.series import Checkpoint, Series
+from checkpoint_pool.rules import jobs
 from checkpoint_pool.store.catalogue import Catalogue
 from checkpoint_pool.store.checks import Checks
 
@@ -19,10 +20,12 @@ def series_of(catalogue: Catalogue, uid: int, ref: Ref, deleted: bool = False) -
         advice = f"The nearest are {', '.join(nearest)}" if nearest else "You have none yet"
         waiting = f". A job gets one when it starts: see `squeue -j {ref.series} -O Reason,Comment:200`"
         raise Refused(f"you have no series {ref.series}. {advice}{waiting if ref.series[:1].isdigit() else ''}")
-    best = max(reversed(found), key=lambda each: (each.claim.uid == uid, each.state != "deleted"))
+    best = max(
+        reversed(jobs.without_duplicates(found)), key=lambda each: (each.claim.uid == uid, each.state != "deleted")
+    )
     if best.claim.uid != uid and len({each.claim.uid for each in found}) > 1 and not ref.series[0].isdigit():
-        jobs = ", ".join(each.claim.label for each in found)
-        raise Refused(f"several users have a series {ref.series}: name one by its job ({jobs})")
+        labels = ", ".join(each.claim.label for each in found)
+        raise Refused(f"several users have a series {ref.series}: name one by its job ({labels})")
     if best.state == "deleted" and not deleted:
         raise Refused(f"{ref.series} has expired or was removed: `sckpt undelete {ref.series}` brings it back")
     return best

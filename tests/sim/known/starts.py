@@ -6,6 +6,7 @@ from unittest.mock import patch
 from checkpoint_pool.controller import starts
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.store_calls import Pause
+from checkpoint_pool.store.ledger import RECENT
 from sim import network, observer
 from sim.clock import later
 from sim.faults import KEY, LOST_AFTER
@@ -62,24 +63,57 @@ async def a_second_series_is_removed_when_a_restarted_controller_takes_a_start_f
         await _lose_a_store_at_the_start(2 * LOST_AFTER, waits=False)
 
 
-async def a_second_series_is_removed_when_a_dead_controllers_call_has_made_it():
-    await boot(copies=1)
+async def _start_twice(job):
+    """The first call comes late, when its controller has died. Gives the store that gets it."""
     post, delayed = network.End.post, []
 
     def slowly(end, data, delay):
         if data and b'"Begin"' in data[:30] and not delayed:
-            delayed.append(end.far.owner.host.name)
+            delayed.append(end.far.owner.host)
             later(0.01, hosts["head"].crash, 0.1)
             # The next controller then has to choose the other store.
-            network.walls.append((hosts["node1"], end.far.owner.host))
-            later(6, network.walls.clear)
+            network.walls.extend((hosts[each], delayed[0]) for each in ("node1", *STORES) if each != delayed[0].name)
             delay = 8
         post(end, data, delay)
 
     with patch.object(network.End, "post", slowly):
-        job = await Puppet("1", nodes=("node1",)).runs()
-    await until(lambda: len(_series_of("1")) == 2, step=0.01)
+        await until(lambda: delayed, step=0.001)
+    await until(lambda: _series_of(job.job.label, [delayed[0].name]), step=0.001)
+    network.walls.clear()
+    return delayed[0]
+
+
+async def a_second_series_is_removed_when_a_dead_controllers_call_has_made_it():
+    await boot(copies=1)
+    job = Puppet("1", nodes=("node1",))
+    await _start_twice(job)
+    assert len(_series_of("1")) == 2
     await _keeps_to_one_series(job)
+
+
+async def _outlive_the_job(copies):
+    await boot(copies=copies)
+    job = Puppet("1", nodes=("node1",), name="alpha")
+    late = await _start_twice(job)
+    late.power_off()
+    save = await (await job.runs()).save()
+    await job.finish()
+    await asyncio.sleep(2 * RECENT)
+    late.power_on()
+    await asyncio.sleep(60)
+    assert len(_series_of("1")) == 2
+    for label in "23":
+        sequel = await Puppet(label, name="alpha").runs()
+        assert sequel.found == [save.state]
+        await sequel.finish()
+
+
+async def a_second_series_that_outlives_its_job_does_not_take_over_the_name():
+    await _outlive_the_job(copies=1)
+
+
+async def nor_does_it_when_each_store_has_the_records_of_both():
+    await _outlive_the_job(copies=2)
 
 
 async def a_job_does_not_wait_for_a_lost_store_that_had_only_turned_it_back():
