@@ -35,8 +35,9 @@ def test_a_switch_that_is_gone_is_not_made_anew(switch):
     assert not switch.exists()
 
 
-def test_only_a_deletion_under_way_excuses_a_failure(switch, monkeypatch):
-    refuse(monkeypatch, errno.ENODEV)
+@pytest.mark.parametrize("excuse", [errno.ENODEV, errno.EBUSY])
+def test_only_a_deletion_or_a_first_connect_under_way_excuses_a_failure(excuse, switch, monkeypatch):
+    refuse(monkeypatch, excuse)
     nvme.disconnect(CONNECTION)
     refuse(monkeypatch, errno.EIO)
     with pytest.raises(OSError, match="Input/output"):

@@ -34,13 +34,13 @@ def _read(attribute: Path | str) -> str:
         return ""
 
 
-def _write(attribute: Path, value: str) -> None:
+def _write(attribute: Path, value: str, *harmless: int) -> None:
     """The kernel may be deleting it. Asked to create one that is gone, sysfs would say that it is forbidden."""
     try:
         with open(attribute, "wb", buffering=0, opener=lambda path, _: os.open(path, os.O_WRONLY)) as file:
             file.write(value.encode())
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENODEV):
+        if error.errno not in (errno.ENOENT, errno.ENODEV, *harmless):
             raise
 
 
@@ -117,10 +117,11 @@ def bypass_schedulers(export: str) -> None:
 
 
 def disconnect(connection: Connection) -> None:
+    """The kernel refuses while the first connect is under way. Such a path carries no I/O, and is left as a stray."""
     controller = _CONTROLLERS / connection.controller
     # Controllers' names are reused.
     if _read(controller / "subsysnqn") == f"{NQN_PREFIX}{connection.export}":
-        _write(controller / "delete_controller", "1")
+        _write(controller / "delete_controller", "1", errno.EBUSY)
 
 
 def in_flight(connection: Connection) -> int | None:
