@@ -44,6 +44,8 @@ def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices
     job = cluster.submit(RESUMING + "await never", "--nodelist=n1")
     job.says("ready")
     [(name, uuid)] = namespaces(cluster).items()
+    controller = f"/sys/class/nvme/{name.removesuffix('n1')}"
+    before = cluster.sh("n1", f"cat {controller}/subsysnqn")
     limits = "/sys/class/nvme/*/ctrl_loss_tmo"
     assert cluster.sh("n1", f"cat {limits}").split() == ["off", "off"]
     cluster.sh("n1", f"systemctl stop sckpt-agent; echo 2 | tee {limits}")
@@ -57,7 +59,9 @@ def test_an_outage_outlasts_the_reconnect_limit_and_another_job_gets_the_devices
     other = cluster.submit("echo other > state; echo ready; await go; sckpt save", "--nodelist=n1", user="user2")
     other.says("ready")
     job.says("found 1")
-    assert namespaces(cluster)[name] != uuid
+    # A device is named after whichever of its controllers answers first, so only theirs are sure to be used again.
+    assert before != cluster.sh("n1", f"cat {controller}/subsysnqn")
+    assert uuid not in namespaces(cluster).values()
     job.go()
     job.ends()
     other.go()
