@@ -100,12 +100,19 @@ def test_a_site_without_hooks_gets_five_lines_and_an_image_without_a_key(image):
     assert "need nfs-utils" in done.stderr
 
 
-@pytest.mark.parametrize(("before", "after"), [("/opt/old/bin/sckpt", "/opt/e/bin/sckpt"), ("/site/wrapper",) * 2])
-def test_the_command_follows_a_new_environment_unless_it_is_the_sites_own(image, before, after):
+@pytest.mark.parametrize(
+    ("before", "is_ours"),
+    [("/opt/old/bin/sckpt", True), ("/opt/gone/bin/sckpt", True), ("/site/wrapper", False), ("/site/sckpt", False)],
+)
+def test_the_command_follows_a_new_environment_unless_it_is_the_sites_own(image, before, is_ours):
+    for path in ("/opt/old/bin/sckpt", "/opt/old/bin/python3", "/site/wrapper", "/site/sckpt"):
+        image.write(path, "", 0o755)
     (image / "/usr/local/bin").mkdir(parents=True)
     (image / "/usr/local/bin/sckpt").symlink_to(before)
     image.run("install", "node")
-    assert image.files()["/usr/local/bin/sckpt"] == after
+    assert image.files()["/usr/local/bin/sckpt"] == ("/opt/e/bin/sckpt" if is_ours else before)
+    image.run("uninstall")
+    assert image.files().get("/usr/local/bin/sckpt") == (None if is_ours else before)
 
 
 @pytest.mark.parametrize("words", [["install", "controller", "node"], ["uninstall"]])

@@ -29,11 +29,10 @@ class Plan:
         self.add(f"{'update' if target.exists() else 'create'} {target}", lambda: place(target, content, mode))
         return True
 
-    def link(self, path: Path, to: Path) -> bool:
-        """It replaces only a link to a namesake, such as the command of an earlier environment."""
+    def link(self, path: Path, to: Path, replace: bool = False) -> bool:
+        """`replace` says that what is there is a link of ours."""
         entry = self.root.entry(path)
-        is_outdated = entry.is_symlink() and entry.readlink() != to and entry.readlink().name == to.name
-        if os.path.lexists(entry) and not is_outdated:
+        if os.path.lexists(entry) and not (replace and entry.readlink() != to):
             return False
 
         def make() -> None:

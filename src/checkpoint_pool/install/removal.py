@@ -10,7 +10,7 @@ from checkpoint_pool.adapters import commands
 from checkpoint_pool.errors import Refused
 from checkpoint_pool.install import hook_files, manual, plugstack, settings, units, wiring
 from checkpoint_pool.install.plan import Plan
-from checkpoint_pool.install.roles import COMMAND, COMPLETION, ENROOT_HOOK, UDEV_RULES
+from checkpoint_pool.install.roles import COMMAND, COMPLETION, ENROOT_HOOK, UDEV_RULES, is_command_ours
 from checkpoint_pool.install.root import Root
 from checkpoint_pool.install.settings import Settings
 from checkpoint_pool.model import places
@@ -87,9 +87,7 @@ def _conveniences(root: Root) -> list[Path]:
         for pattern in patterns
         for page in root.glob(manual.FOLDER / section, pattern)
     ]
-    link = root.entry(COMMAND)
-    is_ours = link.is_symlink() and link.readlink().name == COMMAND.name
-    return [*pages, COMPLETION, ENROOT_HOOK, UDEV_RULES, *([COMMAND] if is_ours else [])]
+    return [*pages, COMPLETION, ENROOT_HOOK, UDEV_RULES, *([COMMAND] if is_command_ours(root) else [])]
 
 
 def _entries(root: Root) -> set[Path]:

@@ -7,6 +7,7 @@ import click
 
 from checkpoint_pool.install import hook_files, manual, needs, plugstack, settings, shim, units, wiring
 from checkpoint_pool.install.plan import Plan
+from checkpoint_pool.install.root import Root
 from checkpoint_pool.install.settings import Settings
 from checkpoint_pool.model import places
 
@@ -29,6 +30,15 @@ class Request:
     slurm_conf: Path | None = None
 
 
+def is_command_ours(root: Root) -> bool:
+    """Whether it links into a Python environment, which may be gone, and not to a site's own wrapper."""
+    link = root.entry(COMMAND)
+    if not link.is_symlink() or link.readlink().name != COMMAND.name:
+        return False
+    target = COMMAND.parent / link.readlink()
+    return not root.at(target).exists() or bool(root.glob(target.parent, "python*"))
+
+
 async def install(plan: Plan, request: Request, sckpt: click.Command) -> list[str]:
     """Fills the plan, and gives the lines for slurm.conf."""
     roles, root, etc = request.roles, plan.root, places.shipped("etc")
@@ -43,7 +53,7 @@ async def install(plan: Plan, request: Request, sckpt: click.Command) -> list[st
     if roles & {"login", "node"}:
         own = request.python.with_name("sckpt")
         if root.at(own).exists() and not root.at("/usr/bin/sckpt").exists():
-            plan.link(COMMAND, own)
+            plan.link(COMMAND, own, replace=is_command_ours(root))
         plan.write(COMPLETION, (etc / "completion.bash").read_bytes())
     if "node" in roles and root.at(ENROOT_HOOK.parent).is_dir():
         plan.write(ENROOT_HOOK, (etc / "enroot" / ENROOT_HOOK.name).read_bytes(), 0o755)
