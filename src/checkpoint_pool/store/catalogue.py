@@ -189,6 +189,9 @@ class Catalogue:
         with self.together():
             self._touch(series.key)
             self.followers.owe_farewell(series.key, series.term)
+            # An earlier home is no follower, and may yet hand the series over again.
+            if series.successions:
+                self.holdings.note_departure(series.key, series.term)
             self.drop(series)
 
     # Whole records, as they pass between stores

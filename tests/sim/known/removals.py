@@ -1,7 +1,9 @@
 """Retention and `rm` meet a checkpoint that is in use."""
 
 import asyncio
+from unittest.mock import patch
 
+from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove
@@ -114,17 +116,42 @@ async def a_drain_leaves_no_unfinished_copy_behind():
     await job.finish()
 
 
-async def a_drained_home_keeps_a_series_until_its_heir_has_heard_of_it():
+async def _a_series_to_hand_over():
     config = await boot(copies=1)
     job = await Puppet("1", name="alpha").runs()
     save = await job.save(wait=True)
     await job.finish()
     home = job.series.home
     [heir] = set(config.stores) - {home}
+    return job, save, home, heir, lambda: as_user(Cluster(config, KEY).store(home).ask(Drain("pool", True)))
 
-    def drain():
-        return as_user(Cluster(config, KEY).store(home).ask(Drain("pool", True)))
 
+async def a_drained_home_does_not_bring_back_what_its_heir_has_removed():
+    job, save, home, heir, drain = await _a_series_to_hand_over()
+    post = network.End.post
+
+    def lose_the_heirs_reply(end, data, delay):
+        is_reply = data and b'"newer"' in data and (end.owner.host.name, end.far.owner.host.name) == (heir, home)
+        if is_reply and (own := observer.dossiers(hosts[heir]).get(job.key)) and own.series.home == heir:
+            network.walls.append((hosts[home], hosts[heir]))
+        else:
+            post(end, data, delay)
+
+    await drain()
+    with patch.object(network.End, "post", lose_the_heirs_reply):
+        await until(lambda: network.walls, step=0.01)
+    await asyncio.sleep(20)
+    users.give_up([save.state])
+    await ask(Remove(Ref("alpha"), now=True))
+    await asyncio.sleep(20)
+    network.walls.clear()
+    await until(lambda: job.key not in observer.dossiers(hosts[home]))
+    assert job.key not in observer.dossiers(hosts[heir])
+    await (await Puppet("2", name="alpha").runs()).finish()
+
+
+async def a_drained_home_keeps_a_series_until_its_heir_has_heard_of_it():
+    job, save, home, heir, drain = await _a_series_to_hand_over()
     await drain()
     await until(lambda: observer.dossiers(hosts[home])[job.key].series.home == heir, step=0.0002)
     network.walls.append((hosts[home], hosts[heir]))
