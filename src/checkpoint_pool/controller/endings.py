@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from checkpoint_pool.adapters import tasks
-from checkpoint_pool.controller import fencing
+from checkpoint_pool.controller import fencing, homes
 from checkpoint_pool.controller.world import World
 from checkpoint_pool.errors import Failure, Refused
 from checkpoint_pool.model.series import Series
@@ -31,7 +31,8 @@ class Endings:
         self._world = world
         self.copy_tries: dict[str, tuple[int, float]] = {}
 
-    async def end(self, series: Series, job: Job | None) -> None:
+    async def end(self, series: Series, job: Job | None) -> bool:
+        """False if it has to wait for another store."""
         store = self._world.store(series)
         # Slurm forgets a finished job within minutes. A node that takes that long to report has lost its store.
         fence = tasks.spawn(fencing.fence(self._world, series), f"job {series.claim.label}")
@@ -51,12 +52,19 @@ class Endings:
                 await store.ask(Amend(series.key, series.epoch, progress=progress))
             await self._world.note(series, "requeued", f"job {job.label} is requeued: {_WHY[why]}")
             await self._world.slurm.requeue(job.label)
-            return
-        await fence
+            return True
+        # A series that has ended is soon out of the controller's sight, so a second one must go now.
+        is_second = await homes.is_second(self._world, await fence)
+        if is_second is None:
+            return False
+        if is_second:
+            await self.drop(series)
+            return True
         advice = ""
         if job and run and (run.failed or job.state in ("NODE_FAIL", "PREEMPTED")) and not (job.batch and job.requeue):
             advice = f"the job was interrupted and cannot be requeued. To go on, submit it with {jobs.sequel(series)}"
         await store.ask(End(series.key, series.epoch, job.state if job else "left the queue", advice))
+        return True
 
     async def drop(self, series: Series) -> None:
         await self._world.store(series).ask(End(series.key, series.epoch, "it ran on another series", duplicate=True))

@@ -7,7 +7,7 @@ from checkpoint_pool.errors import Failure, Unavailable
 from checkpoint_pool.model.options import Options
 from checkpoint_pool.model.series import Claim, Series
 from checkpoint_pool.rpc.client import outcomes
-from checkpoint_pool.rpc.store_calls import Find
+from checkpoint_pool.rpc.store_calls import Find, Found
 from checkpoint_pool.rules import jobs, stores
 
 
@@ -15,6 +15,24 @@ def _best(found: list[Series]) -> Series | None:
     newest = max(found, key=lambda each: (jobs.is_used(each), each.created), default=None)
     return max(
         (each for each in found if newest and each.key == newest.key), key=lambda each: each.authority, default=None
+    )
+
+
+async def _ask_all(world: World, names: Collection[str], call: Find) -> tuple[list[Found], dict[str, str]]:
+    """The replies, and the problem of each store that gave none."""
+    problems = world.sightings.problems
+    # A store must hear from the controller, and so learn whether it was taken over from, before it starts a run.
+    silent = {name: problems[name] for name in names if name in problems and len(names) > 1}
+    replies = await outcomes({name: world.cluster.store(name).ask(call) for name in names if name not in silent})
+    silent |= {name: str(reply) for name, reply in replies.items() if isinstance(reply, Failure)}
+    return [reply for reply in replies.values() if isinstance(reply, Found)], silent
+
+
+def _may_have_another(world: World, store: str, series: Series) -> bool:
+    """For the same job, going by what the store last listed."""
+    listed = world.series.get(store)
+    return listed is None or any(
+        each.claim.identity == series.claim.identity and each.key != series.key for each in listed
     )
 
 
@@ -30,26 +48,19 @@ async def find(
     names = outlook.pool.stores
     if len(names) == 1 and asked is not None:
         return names[0], None
-    # A store must hear from the controller, and so learn whether it was taken over from, before it starts a run.
-    silent = {
-        name: world.sightings.problems[name] for name in names if name in world.sightings.problems and len(names) > 1
-    }
-    call = Find(claim, options.name, options.source)
-    series: list[Series] = []
-    sources: list[Series] = []
-    for name, reply in (
-        await outcomes({each: world.cluster.store(each).ask(call) for each in names if each not in silent})
-    ).items():
-        if isinstance(reply, Failure):
-            silent[name] = str(reply)
-        else:
-            series += filter(None, [reply.series])
-            sources += filter(None, [reply.source])
+    found, silent = await _ask_all(world, names, Find(claim, options.name, options.source))
+    series = [each.series for each in found if each.series]
     own = _best([each for each in series if each.claim.identity == claim.identity] or series)
-    source = _best([each for each in sources if each.pool == options.pool])
-    # An unreachable store is never an empty one.
-    anywhere = asked is None or options.name or (options.source and not source)
-    if own is None and (awaited := [name for name in silent if anywhere or name in (asked or ())]):
+    source = _best([each.source for each in found if each.source and each.source.pool == options.pool])
+    # An unreachable store is never an empty one. An unused series may be a second one, and so proves nothing.
+    if own and jobs.is_used(own):
+        awaited = []
+    elif own and own.claim.identity == claim.identity:
+        awaited = [name for name in silent if _may_have_another(world, name, own)]
+    else:
+        anywhere = asked is None or options.name or (options.source and not (source and jobs.is_used(source)))
+        awaited = [name for name in silent if anywhere or name in (asked or ())]
+    if awaited:
         raise Unavailable(silent[awaited[0]])
     if known := own or source:
         if known.home in silent:
@@ -63,3 +74,14 @@ async def find(
     [home] = stores.place(outlook, [choices], options.size, True, [unreachable], first)
     world.sightings.burden(home, options.pool, options.size)
     return home, None
+
+
+async def is_second(world: World, series: Series) -> bool | None:
+    """Whether it is unused, and its job or its name has run on another. None until the stores can tell."""
+    pool = world.config.pools.get(series.pool)
+    if jobs.is_used(series) or pool is None or len(pool.stores) == 1:
+        return False
+    found, silent = await _ask_all(world, pool.stores, Find(series.claim, series.options.name, None))
+    if any(key != series.key for each in found for key in each.have_run):
+        return True
+    return None if silent else False

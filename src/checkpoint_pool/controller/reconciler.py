@@ -138,8 +138,8 @@ class Reconciler:
         return self._signal(series, job) if series.run and series.run.restarts == job.restarts else None
 
     async def _end(self, series: Series, job: Job | None) -> None:
-        await self._endings.end(series, job)
-        self._world.wake()
+        if await self._endings.end(series, job):
+            self._world.wake()
 
     async def _reopen(self, series: Series) -> None:
         await self._world.store(series).ask(Amend(series.key, series.epoch, reopen=True))

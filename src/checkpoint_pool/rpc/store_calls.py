@@ -64,6 +64,8 @@ class Found(Struct, frozen=True):
 
     series: Series | None
     source: Series | None
+    have_run: list[str] = []
+    """The keys of all that a job has written to: the job's own, even if deleted, and those of the name."""
 
 
 class Find(Call[Found], frozen=True):

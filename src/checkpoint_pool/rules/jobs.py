@@ -87,19 +87,24 @@ def owns(job: Job, series: Series, now: float) -> bool:
     return stamp_of(job) is None and (requeued or job.submitted > now + _CLOCK_SLACK)
 
 
+def has_run(series: Series) -> bool:
+    """Whether a job is known to have written to it."""
+    return bool(series.numbered or (series.run and series.run.hosts))
+
+
 def is_used(series: Series) -> bool:
     """Whether it may hold anything that a job wrote."""
-    return bool(series.numbered or series.behind or (series.run and series.run.hosts))
+    return has_run(series) or bool(series.behind)
 
 
 def duplicates(listed: Sequence[Series]) -> set[str]:
     """The keys of those that a late or forgotten start made for a job that runs on another series."""
-    used = {each.claim.identity for each in listed if is_used(each) and not each.behind}
+    used = {each.claim.identity for each in listed if has_run(each)}
     return {each.key for each in listed if each.claim.identity in used and not is_used(each)}
 
 
 def without_duplicates(found: Sequence[Series]) -> list[Series]:
-    """One that outlived its job is not removed, and must not hide the used series of that job or that name."""
+    """Until such a one is removed, it must not hide the used series of that job or that name."""
 
     def marks(series: Series) -> set[object]:
         return {series.claim.identity, *([(series.claim.uid, series.options.name)] if series.options.name else [])}

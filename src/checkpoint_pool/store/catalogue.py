@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from checkpoint_pool.errors import Refused, Unavailable
 from checkpoint_pool.model.probe import Probe
-from checkpoint_pool.model.series import Audience, Checkpoint, Dossier, Event, Run, Series
+from checkpoint_pool.model.series import Audience, Checkpoint, Claim, Dossier, Event, Run, Series
 from checkpoint_pool.rules.jobs import without_duplicates
 from checkpoint_pool.rules.retention import next_duty
 from checkpoint_pool.rules.stores import held_for_run, involved
@@ -104,6 +104,11 @@ class Catalogue:
     def named(self, uid: int, name: str) -> Series | None:
         """The newest, should a lost store have brought an older one back."""
         return self._newest("uid = ? AND name = ?", uid, name)
+
+    def of_job_or_name(self, claim: Claim, name: str) -> list[Series]:
+        """A series that was deleted has given up its name, but is still its job's."""
+        condition = "identity = ? OR (uid = ? AND name = ? AND state != 'deleted')"
+        return self._series(condition, claim.identity, claim.uid, name or None)
 
     def _newest(self, condition: str, *values: object) -> Series | None:
         return next(reversed(without_duplicates(self._series(f"{condition} AND state != 'deleted'", *values))), None)

@@ -45,7 +45,8 @@ class Starts:
         if call.source:
             with suppress(Refused):
                 source = lookup.series_of(self._catalogue, call.claim.uid, call.source)
-        return Found(series, source)
+        kin = self._catalogue.of_job_or_name(call.claim, call.name)
+        return Found(series, source, [each.key for each in kin if jobs.has_run(each)])
 
     def _known(self, claim: Claim, name: str) -> Series | None:
         return self._catalogue.of_job(claim.identity) or (self._catalogue.named(claim.uid, name) if name else None)

@@ -3,15 +3,17 @@
 import asyncio
 from unittest.mock import patch
 
-from checkpoint_pool.controller import starts
+from checkpoint_pool.controller import homes, starts
+from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.store_calls import Pause
+from checkpoint_pool.rpc.user_calls import Remove, Undelete
 from checkpoint_pool.store.ledger import RECENT
 from sim import network, observer
 from sim.clock import later
 from sim.faults import KEY, LOST_AFTER
 from sim.hosts import Process, hosts
-from sim.stage import Puppet, boot, until
+from sim.stage import Puppet, ask, boot, until
 
 STORES = ("store1", "store2")
 
@@ -91,29 +93,104 @@ async def a_second_series_is_removed_when_a_dead_controllers_call_has_made_it():
     await _keeps_to_one_series(job)
 
 
-async def _outlive_the_job(copies):
+async def _hide_a_second_series(copies):
+    """The job runs and saves on one series, while the store with the other is off."""
     await boot(copies=copies)
     job = Puppet("1", nodes=("node1",), name="alpha")
     late = await _start_twice(job)
     late.power_off()
-    save = await (await job.runs()).save()
+    return job, await (await job.runs()).save(), late
+
+
+async def _finish_long_ago(job):
     await job.finish()
     await asyncio.sleep(2 * RECENT)
-    late.power_on()
-    await asyncio.sleep(60)
-    assert len(_series_of("1")) == 2
+
+
+async def _goes_on_from(save, meanwhile=lambda: None):
     for label in "23":
-        sequel = await Puppet(label, name="alpha").runs()
+        sequel = Puppet(label, name="alpha")
+        await asyncio.sleep(40)
+        meanwhile()
+        await sequel.runs()
         assert sequel.found == [save.state]
         await sequel.finish()
 
 
+async def _is_removed_long_after(copies):
+    job, save, late = await _hide_a_second_series(copies)
+    await _finish_long_ago(job)
+    await ask(Remove(Ref("alpha")))
+    late.power_on()
+    await asyncio.sleep(60)
+    assert _series_of("1") == {job.key}
+    await ask(Undelete(Ref("alpha")))
+    await _goes_on_from(save)
+
+
+async def a_second_series_is_removed_long_after_its_job_though_the_first_is_deleted():
+    await _is_removed_long_after(copies=1)
+
+
+async def so_it_is_with_two_copies():
+    await _is_removed_long_after(copies=2)
+
+
+async def a_second_series_does_not_end_while_the_store_of_the_first_is_away():
+    job, save, late = await _hide_a_second_series(copies=1)
+    await _finish_long_ago(job)
+    (home := hosts[job.series.home]).power_off()
+    late.power_on()
+    await asyncio.sleep(2 * RECENT)
+    await _goes_on_from(save, lambda: home.up or home.power_on())
+    assert not observer.dossiers(late)
+
+
+async def _requeue_beside_a_second_series(meanwhile):
+    job, save, late = await _hide_a_second_series(copies=1)
+    await asyncio.sleep(10)
+    (home := hosts[job.series.home]).power_off()
+    late.power_on()
+    meanwhile()
+    job.job.requeue()
+    await asyncio.sleep(150)
+    home.power_on()
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    await job.finish()
+
+
+async def a_requeued_job_waits_for_its_series_when_only_its_second_one_is_in_reach():
+    await _requeue_beside_a_second_series(lambda: None)
+
+
+async def so_it_does_when_the_controller_has_restarted():
+    await _requeue_beside_a_second_series(lambda: hosts["head"].crash(0.1))
+
+
+async def _outlive_the_job(copies):
+    """As a controller before 0.4.1 left it."""
+    job, save, late = await _hide_a_second_series(copies)
+    await _finish_long_ago(job)
+    with patch.object(homes, "is_second", return_value=False):
+        late.power_on()
+        await asyncio.sleep(60)
+    assert len(_series_of("1")) == 2
+    return job, save
+
+
 async def a_second_series_that_outlives_its_job_does_not_take_over_the_name():
-    await _outlive_the_job(copies=1)
+    await _goes_on_from((await _outlive_the_job(copies=1))[1])
 
 
 async def nor_does_it_when_each_store_has_the_records_of_both():
-    await _outlive_the_job(copies=2)
+    await _goes_on_from((await _outlive_the_job(copies=2))[1])
+
+
+async def nor_while_the_store_of_the_first_is_away():
+    job, save = await _outlive_the_job(copies=1)
+    (home := hosts[job.series.home]).power_off()
+    await _goes_on_from(save, lambda: home.up or home.power_on())
 
 
 async def a_job_does_not_wait_for_a_lost_store_that_had_only_turned_it_back():
