@@ -37,16 +37,16 @@ def _may_have_another(world: World, store: str, series: Series) -> bool:
 
 
 async def find(
-    world: World, claim: Claim, options: Options, asked: Collection[str] | None, unreachable: Collection[str]
+    world: World, claim: Claim, options: Options, asked: Collection[str], never_ran: bool, unreachable: Collection[str]
 ) -> tuple[str, Series | None]:
     """The home, and the series if there is one.
 
-    `asked` has the stores that were told to begin the job, or is None if any may have been. One whose reply was lost
-    may have made its series, and a job with two could resume from the empty one.
+    `asked` has the stores that may have been told to begin the job. One whose reply was lost may have made its series,
+    and a job with two could resume from the empty one.
     """
     outlook = world.outlook(options.pool)
     names = outlook.pool.stores
-    if len(names) == 1 and asked is not None:
+    if len(names) == 1 and never_ran:
         return names[0], None
     found, silent = await _ask_all(world, names, Find(claim, options.name, options.source))
     series = [each.series for each in found if each.series]
@@ -56,10 +56,10 @@ async def find(
     if own and jobs.is_used(own):
         awaited = []
     elif own and own.claim.identity == claim.identity:
-        awaited = [name for name in silent if _may_have_another(world, name, own)]
+        awaited = [name for name in silent if name in asked and _may_have_another(world, name, own)]
     else:
-        anywhere = asked is None or options.name or (options.source and not (source and jobs.is_used(source)))
-        awaited = [name for name in silent if anywhere or name in (asked or ())]
+        anywhere = not never_ran or options.name or (options.source and not (source and jobs.is_used(source)))
+        awaited = [name for name in silent if anywhere or name in asked]
     if awaited:
         raise Unavailable(silent[awaited[0]])
     if known := own or source:
@@ -70,7 +70,7 @@ async def find(
         return names[0], None
     choices = [name for name in names if name not in silent] or names
     # One that is known to have been told may be at it still.
-    first = min(asked) if asked and len(asked) == 1 else ""
+    first = min(asked) if never_ran and len(asked) == 1 else ""
     [home] = stores.place(outlook, [choices], options.size, True, [unreachable], first)
     world.sightings.burden(home, options.pool, options.size)
     return home, None

@@ -88,7 +88,7 @@ class Starts:
             return await self._world.slurm.cancel(hook.heterogeneous)
         self.starting.add(label)
         self._causes.pop(hook.claim.job, None)
-        if hook.is_repeat and label not in self._asked:
+        if (hook.is_repeat or not self._never_ran(hook)) and label not in self._asked:
             self._note_asked(label, *self._world.config.stores)
         try:
             series = await self._begin_patiently(hook)
@@ -153,8 +153,8 @@ class Starts:
 
     async def _find(self, hook: HookEnvironment, options: Options, far: Collection[str]) -> tuple[str, Series | None]:
         never_ran = self._never_ran(hook)
-        asked = self._asked.get(hook.claim.label, ()) if never_ran else None
-        home, series = await homes.find(self._world, hook.claim, options, asked, far)
+        asked = self._asked.get(hook.claim.label, () if never_ran else self._world.config.stores.keys())
+        home, series = await homes.find(self._world, hook.claim, options, asked, never_ran, far)
         await self._quotas.require_room(options.pool, hook.claim.uid, options.account, never_ran)
         return home, series
 

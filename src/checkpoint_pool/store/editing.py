@@ -8,7 +8,7 @@ from checkpoint_pool.model.reports import CheckpointReport, SeriesReport
 from checkpoint_pool.model.series import Checkpoint, Series
 from checkpoint_pool.model.units import show_time
 from checkpoint_pool.rpc.user_calls import Extend, Pin, Remove, Resize, Undelete, Verify
-from checkpoint_pool.rules import admission, retention
+from checkpoint_pool.rules import admission, jobs, retention
 from checkpoint_pool.rules.succession import PARTIAL, REBUILT
 from checkpoint_pool.store import lookup
 from checkpoint_pool.store.checks import Checks
@@ -114,7 +114,8 @@ class Editing:
                 doomed = [lookup.numbered(self._catalogue, series, call.ref.number, deleted=call.now)]
             elif series.state == "active":
                 job = series.claim.label
-                raise Refused(f"job {job} still uses {series.title}: end it first, with `scancel {job}`")
+                wait = "" if jobs.is_used(series) else ". If it has ended, try again when all the pool's stores answer"
+                raise Refused(f"job {job} still uses {series.title}: end it first, with `scancel {job}`{wait}")
             else:
                 doomed = self._catalogue.checkpoints(series.key)
             for each in doomed:

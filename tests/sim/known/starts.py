@@ -212,3 +212,18 @@ async def a_job_does_not_wait_for_a_lost_store_that_had_only_turned_it_back():
     await job.runs()
     hosts["store1"].power_on()
     await job.finish()
+
+
+async def nor_for_one_that_was_lost_before_it_came_though_its_first_node_dies_unattached():
+    await boot()
+    hosts["store2"].power_off()
+    await asyncio.sleep(2 * LOST_AFTER)
+    hosts["head"].crash(0.1)
+    await asyncio.sleep(60)
+    job = Puppet("1", nodes=("node1",))
+    await until(lambda: _series_of("1", ["store1"]), step=0.001)
+    hosts["node1"].power_off()
+    await job.runs()
+    for host in ("store2", "node1"):
+        hosts[host].power_on()
+    await job.finish()
