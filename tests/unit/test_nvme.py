@@ -1,5 +1,6 @@
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +43,26 @@ def test_only_a_deletion_or_a_first_connect_under_way_excuses_a_failure(excuse, 
     refuse(monkeypatch, errno.EIO)
     with pytest.raises(OSError, match="Input/output"):
         nvme.disconnect(CONNECTION)
+
+
+def test_a_device_name_that_was_used_again_is_not_taken_for_the_old_volume(tmp_path, monkeypatch):
+    monkeypatch.setattr(nvme, "_SUBSYSTEMS", tmp_path)
+    monkeypatch.setattr(Path, "exists", lambda _: True)
+    namespace = tmp_path / "nvme-subsys0/nvme0n1"
+    namespace.mkdir(parents=True)
+
+    def found_with(export, uuid):
+        (namespace.parent / "subsysnqn").write_text(f"{NQN_PREFIX}{export}\n")
+        (namespace / "uuid").write_text(f"{uuid}\n")
+        return nvme.device("job1", "first")
+
+    assert found_with("job1", "first") == Path("/dev/nvme0n1")
+    assert found_with("job2", "second") is None
+    assert found_with("job1", "second") is None
+
+
+def test_a_controller_name_that_was_used_again_is_not_deleted(switch):
+    switch.touch()
+    switch.with_name("subsysnqn").write_text(f"{NQN_PREFIX}job2\n")
+    nvme.disconnect(CONNECTION)
+    assert not switch.read_text()
