@@ -104,7 +104,7 @@ async def _hide_a_second_series(copies):
 
 async def _finish_long_ago(job):
     await job.finish()
-    await asyncio.sleep(2 * RECENT)
+    await asyncio.sleep(RECENT + 30)
 
 
 async def _goes_on_from(save, meanwhile=lambda: None):
@@ -141,7 +141,7 @@ async def a_second_series_does_not_end_while_the_store_of_the_first_is_away():
     await _finish_long_ago(job)
     (home := hosts[job.series.home]).power_off()
     late.power_on()
-    await asyncio.sleep(2 * RECENT)
+    await asyncio.sleep(RECENT + 30)
     await _goes_on_from(save, lambda: home.up or home.power_on())
     assert not observer.dossiers(late)
 
