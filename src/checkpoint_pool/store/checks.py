@@ -37,6 +37,7 @@ class Checks:
         self._state, self._catalogue = state, state.catalogue
         self._work: tasks.Shared[Checkpoint] = tasks.Shared()
         self._started: dict[tuple[str, ...], float] = {}
+        self._backlogs = tasks.Locks()
 
     @contextmanager
     def kept(self, series: Series, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
@@ -51,7 +52,15 @@ class Checks:
         within_reach = all(any(map(outlook.is_up, stores)) for stores in checkpoint.stores)
         if checkpoint.size is None and checkpoint.volumes not in self._started and within_reach:
             self._started[checkpoint.volumes] = now
-            self._work.start(("manifest", *checkpoint.volumes), lambda: self._describe(checkpoint))
+            if checkpoint.time <= series.rebuilt:
+                self._work.start(("backlog", *checkpoint.volumes), lambda: self._describe_in_turn(series, checkpoint))
+            else:
+                self._work.start(("manifest", *checkpoint.volumes), lambda: self._describe(checkpoint))
+
+    async def _describe_in_turn(self, series: Series, checkpoint: Checkpoint) -> Checkpoint:
+        """After a rebuild every checkpoint is due, and one that a job needs must not queue behind them all."""
+        async with self._backlogs(series.pool):
+            return await self.described(checkpoint)
 
     async def described(self, checkpoint: Checkpoint) -> Checkpoint:
         """The record, once it has its manifests and its format checks."""

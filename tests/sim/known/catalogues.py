@@ -10,6 +10,7 @@ from checkpoint_pool.rpc.client import Cluster
 from checkpoint_pool.rpc.store_calls import Drain
 from checkpoint_pool.rpc.user_calls import Remove, Verify
 from checkpoint_pool.rules import stores
+from checkpoint_pool.store.checks import Checks
 from sim import network, observer, thin, users
 from sim.faults import KEY
 from sim.hosts import hosts
@@ -29,6 +30,30 @@ async def _an_ended_job():
 def _lose_catalogue(store):
     hosts[store].crash()
     hosts[store].database = None
+
+
+async def a_restart_after_a_rebuild_does_not_wait_for_older_series_to_be_read():
+    await boot(1, 1)
+    for label in "12345678":
+        job = await Puppet(label).runs()
+        save = await job.save(wait=True)
+        if label != "8":
+            await job.finish()
+    describe, disk, done = Checks._describe, asyncio.Lock(), []
+
+    async def slowly(checks, checkpoint):
+        async with disk:
+            await asyncio.sleep(10)
+        done.append(checkpoint.series)
+        return await describe(checks, checkpoint)
+
+    with patch.object(Checks, "_describe", slowly):
+        _lose_catalogue("store1")
+        await job.runs(2)
+        await until(lambda: len(set(done)) == 8)
+    assert job.found == [None, save.state]
+    assert done.index(job.key) < 5, done
+    await job.finish()
 
 
 async def ranks_are_joined_again_when_both_catalogues_are_lost():
