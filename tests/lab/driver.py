@@ -250,6 +250,13 @@ class Cluster:
         _reported.update(found)
         assert not found, "\n".join(sorted(found))
 
+    def has_sound_kernels(self):
+        """A guest goes on after an oops, and may lose what it has flushed. A later test would get the blame."""
+        died = together(lambda host: self.sh(host, _BOOT_IF_DIED).strip(), HOSTS)
+        found = {f"an oops is in the console.log of {each}" for each in died if each} - _reported
+        _reported.update(found)
+        assert not found, "\n".join(sorted(found))
+
     def reset(self):
         """Ends every job and mends every fault. Then every promise must hold."""
         for each in self.lab.status():
@@ -271,9 +278,12 @@ class Cluster:
         self.sh("head", "scontrol -o show reservation | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete")
         self.lab.configure_slurm([], restart=self._restarted)
         assert not [node for node, state in states.items() if state.startswith("drain")], states
+        self.has_sound_kernels()
         self.keeps_its_promises()
         tracebacks = together(lambda host: self.run(host, _NEW_TRACEBACKS).stdout.decode(), HOSTS)
         assert not any(tracebacks), "\n".join(tracebacks)
 
 
+_BOOT_IF_DIED = """cd /proc/sys/kernel
+    if [ $(($(cat tainted) & 128)) != 0 ]; then echo "$(cat hostname), boot $(cat random/boot_id)"; fi"""
 _NEW_TRACEBACKS = "journalctl -q -o cat --cursor-file=/var/tmp/test-cursor -u 'sckpt-*' | grep -A40 ^Traceback"

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import pytest
 from driver import until
 from promises import checker
 from test_doctor import doctor, has
@@ -54,3 +55,11 @@ def test_a_volume_that_is_held_open_is_named_and_does_not_stop_the_removal_of_ot
     finally:
         cluster.sh("store1", f"kill {holder}")
     until(lambda: not cluster.volume_of(job, 1), "it to go")
+
+
+def test_a_kernel_oops_is_reported_once(cluster, lab):
+    cluster.sh("n4", "echo 128 > /proc/sys/kernel/tainted")
+    with pytest.raises(AssertionError, match="of n4, boot"):
+        cluster.has_sound_kernels()
+    cluster.has_sound_kernels()
+    lab.kill("n4")
