@@ -123,6 +123,10 @@ def test_a_volume_is_thawed_when_the_agent_or_lvm_hangs_during_a_snapshot(cluste
     assert job.checkpoints()[0]["number"] > 1
 
 
+READING_ALL = 600
+"""After a rebuild, the store reads the checkpoints of all earlier tests again."""
+
+
 @pytest.mark.parametrize(
     "blow",
     ["rm catalogue*", "dd if=/dev/urandom of=catalogue.sqlite bs=4k seek=1 count=8 conv=notrunc; rm *-wal"],
@@ -142,6 +146,7 @@ def test_the_catalogue_is_rebuilt_from_the_tags(cluster, blow):
 
     job.says("found 2")
     job.ends()
+    cluster.keeps_its_promises(seconds=READING_ALL)
     assert [(each["number"], each["pinned"]) for each in job.checkpoints("good")] == [(1, True), (2, False)]
     assert "you have no series" in cluster.refusal(f"sckpt list {job.id}", "user2")
 
@@ -159,6 +164,8 @@ def test_a_rebuilt_series_that_has_lost_what_it_ignores_is_held_and_not_started_
     job.held("")
     assert "again" not in job.output
     assert cluster.read(f"{job.id}@1", "state") == "1\n"
+    cluster.run("head", f"scancel {job.id}")
+    cluster.keeps_its_promises(seconds=READING_ALL)
 
 
 def test_a_host_with_the_right_name_and_no_secret_is_refused(cluster):
