@@ -133,6 +133,14 @@ with open("state", "w") as file:
         assert found(jobs["itself"]) == ("2 1", "2")
 
 
+def test_a_job_is_watched_on_a_node_that_has_used_up_its_fanotify_groups(cluster):
+    cluster.sh("n1", "echo 1 > /proc/sys/fs/fanotify/max_user_groups")
+    job = cluster.submit("echo 1 > state; await go", "--exclude=n2")
+    job.has(1)
+    assert job.checkpoints("good")[0]["reason"] == "settled"
+    assert cluster.sh("n1", "cat /proc/sys/fs/fanotify/max_user_groups").strip() == "8192"
+
+
 class TestModes:
     @pytest.fixture(scope="class")
     @classmethod

@@ -119,7 +119,7 @@ class Job:
 
     def requeue(self):
         self._deliver()
-        self.writes.requeued_itself()
+        self.writes.requeued_itself(self.now, self.now)
 
     def _deliver(self):
         for inode in self._modified:
@@ -876,6 +876,27 @@ def test_a_job_that_saves_and_requeues_itself_resumes_from_that_save(when, statu
     job.put("requeued.txt", "log", mode="append")
     job.die(status)
     assert job.end(status).kind == "checkpoint"
+
+
+def test_a_requeue_that_is_heard_late_vouches_only_for_what_came_before_it():
+    def heard_after(meanwhile):
+        job = after_one(several_files)
+        job.put("model.bin", 2)
+        if meanwhile == "kill":
+            job.open("extra.bin", pid=2)
+        at = job.now
+        job.now += 1
+        if meanwhile == "kill":
+            job.die(KILL, pid=2)
+        if meanwhile == "write":
+            job.put("model.bin", 3)
+        job.writes.requeued_itself(at, at)
+        job.die(EXIT_1)
+        return job.end(TERM)
+
+    assert heard_after("nothing").kind == "checkpoint"
+    assert heard_after("kill").detail == "extra.bin was cut short: its writer was killed"
+    assert heard_after("write").kind == "passed-over"
 
 
 def test_a_requeue_vouches_for_nothing_that_is_unfinished_or_comes_later():

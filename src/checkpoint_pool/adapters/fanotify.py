@@ -34,7 +34,6 @@ class Change(NamedTuple):
 
 
 class Opening(NamedTuple):
-    mask: int
     thread: int
     descriptor: int
 
@@ -42,7 +41,8 @@ class Opening(NamedTuple):
 class Group:
     def __init__(self, flags: int) -> None:
         opening = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
-        self._descriptor = libc.call("fanotify_init", flags | _CLOEXEC | _NONBLOCK | _UNLIMITED_QUEUE, opening)
+        flags |= _CLOEXEC | _NONBLOCK | _UNLIMITED_QUEUE
+        self._descriptor = libc.call_with_room("fanotify/max_user_groups", "fanotify_init", flags, opening)
 
     def fileno(self) -> int:
         return self._descriptor
@@ -90,18 +90,33 @@ class Changes(Group):
         return changes
 
 
+class Starts(Group):
+    """Reports a program's start without holding it up."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+    def mark_program(self, path: str) -> None:
+        libc.call("fanotify_mark", self._descriptor, _ADD, OPEN_EXEC, -1, os.fsencode(path))
+
+    def read(self) -> list[int]:
+        """The processes."""
+        pids = []
+        for _, descriptor, pid, _ in self._records(4096):
+            os.close(descriptor)
+            pids.append(pid)
+        return pids
+
+
 class Openings(Group):
     """Reports while the opener waits, which is the only time at which its flags can be read."""
 
     def __init__(self) -> None:
         super().__init__(_CLASS_CONTENT | _REPORT_TID)
 
-    def mark_program(self, path: str) -> None:
-        libc.call("fanotify_mark", self._descriptor, _ADD, OPEN_EXEC, -1, os.fsencode(path))
-
     def read(self) -> list[Opening]:
         """Each must be passed to `done`."""
-        return [Opening(mask, thread, descriptor) for mask, descriptor, thread, _ in self._records(4096)]
+        return [Opening(thread, descriptor) for _, descriptor, thread, _ in self._records(4096)]
 
     def done(self, opening: Opening) -> None:
         with suppress(OSError):
@@ -111,9 +126,8 @@ class Openings(Group):
                     "fanotify_mark", self._descriptor, _ADD | _IGNORE_FOR_GOOD, OPEN_PERM, opening.descriptor, None
                 )
         os.close(opening.descriptor)
-        if opening.mask & OPEN_PERM:
-            with suppress(FileNotFoundError):  # The opener was killed while it waited.
-                os.write(self._descriptor, struct.pack("iI", opening.descriptor, _ALLOW))
+        with suppress(FileNotFoundError):  # The opener was killed while it waited.
+            os.write(self._descriptor, struct.pack("iI", opening.descriptor, _ALLOW))
 
 
 class Files:

@@ -12,7 +12,9 @@ _EVENT = struct.Struct("iIII")
 
 class Closes:
     def __init__(self) -> None:
-        self._descriptor = libc.call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        self._descriptor = libc.call_with_room(
+            "inotify/max_user_instances", "inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK
+        )
 
     def fileno(self) -> int:
         return self._descriptor

@@ -49,8 +49,12 @@ def words(pid: int) -> list[str]:
     return [os.fsdecode(word) for word in _read(pid, "cmdline").split(b"\0")[:-1]]
 
 
-def has_variable(pid: int, name: str, value: str) -> bool:
-    return f"{name}={value}".encode() in _read(pid, "environ").split(b"\0")
+def variables(pid: int) -> list[bytes]:
+    return _read(pid, "environ").split(b"\0")[:-1]
+
+
+def user_of(pid: int) -> int | None:
+    return int(user[1]) if (user := re.search(rb"\nUid:\s([0-9]+)", _read(pid, "status"))) else None
 
 
 def working_directory(pid: int) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from checkpoint_pool.adapters import commands, fanotify, processes
 from checkpoint_pool.agent.lookout import OPENINGS_PER_SECOND, UNWATCHED, Lookout
+from checkpoint_pool.agent.requeues import requeues
 from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.crew import News, Sight
 from checkpoint_pool.model.files import OpenFile
@@ -54,8 +55,9 @@ class Watcher(Lookout):
         touches = fanotify.ATTRIB if self.writes.when == "marker" else 0
         self._closes.mark(self._root, fanotify.CLOSE_WRITE | _NAMES | touches)
         self._modifications.mark(self._root, fanotify.MODIFY)
+        self._requeues = stack.enter_context(requeues().of(self._claim.job, self._claim.uid))
         with suppress(Failure):
-            self._openings.mark_program(commands.find("scontrol"))
+            requeues().mark(commands.find("scontrol"))
 
     def catch_up(self, since: float, troubled: bool) -> None:
         """Finds what changed while no agent was running."""
@@ -145,11 +147,12 @@ class Watcher(Lookout):
         return [OpenFile(file, mode) for file, mode in found if file]
 
     def _watch(self) -> None:
-        readers = {
+        readers: dict[int, tuple[Callable[[], object], float]] = {
             self._closes.fileno(): (self._read_closes, EAGER),
             self._modifications.fileno(): (self._sample_modifications, 0.0),
             self._deaths.fileno(): (self._read_deaths, LAZY),
             self._openings.fileno(): (self._read_openings, 0.0),
+            self._requeues.fileno(): (self._drain, 0.0),
         }
         resting: dict[int, float] = {}
         while True:
@@ -172,12 +175,18 @@ class Watcher(Lookout):
                     resting[descriptor] = time.monotonic() + rest
 
     def _drain(self) -> None:
+        if self._closed:
+            return
+        requeue = self._requeues.take()
         # A job that never pauses would keep the queues filled for ever.
-        for _ in range(0 if self._closed else 200):
+        for _ in range(200):
             if not self._read_closes() + self._read_modifications():
                 break
-        if not self._closed:
-            self._read_deaths()
+        if requeue:
+            # Events carry no time. Once the command is gone, those just read may be the work of Slurm's signals.
+            until = requeue.now if processes.is_exiting(requeue.pid) else time.monotonic()
+            self.writes.requeued_itself(requeue.wall_time, until)
+        self._read_deaths()
 
     def _read_closes(self) -> int:
         changes, now = self._closes.read(), time.monotonic()
@@ -234,12 +243,7 @@ class Watcher(Lookout):
         openings = self._openings.read()
         for opening in openings:
             try:
-                if opening.mask & fanotify.OPEN_PERM:
-                    self._opened(opening)
-                elif self._is_own_requeue(opening.thread):
-                    self._read_closes()
-                    self._read_modifications()
-                    self.writes.requeued_itself()
+                self._opened(opening)
             finally:
                 self._openings.done(opening)
         return len(openings)
@@ -256,16 +260,3 @@ class Watcher(Lookout):
                 # What happened to the file before this open is judged by what it was then.
                 self._drain()
                 self.writes.opened(file, appending)
-
-    def _is_own_requeue(self, thread: int) -> bool:
-        """The report comes as `scontrol` is being loaded, a moment before its words can be read."""
-        if not processes.has_variable(thread, "SLURM_JOB_ID", str(self._claim.job)):
-            return False
-        for _ in range(200):
-            words = processes.words(thread)
-            if words and os.path.basename(words[0]) == "scontrol":
-                return any(word.lower().startswith("requeue") for word in words[1:])
-            if processes.is_exiting(thread):
-                break
-            time.sleep(0.001)
-        return False

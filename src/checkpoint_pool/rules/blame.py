@@ -74,8 +74,8 @@ class Blame:
             if writer.file.id == file.id:
                 writer.file = replace(writer.file, id=b"")
 
-    def absolve(self) -> None:
-        self._writers.clear()
+    def absolve(self, until: float) -> None:
+        self._writers = OrderedDict((pid, writer) for pid, writer in self._writers.items() if writer.now > until)
 
     def _expire(self, now: float) -> None:
         """Processes that end well are never reported, and process ids are reused."""

@@ -60,7 +60,7 @@ class Writes:
         self._interrupted: float | None = None
         """The burst's newest ctime when one of its writers last died."""
         self._vouched: float | None = None
-        """The burst's newest ctime when the job requeued itself."""
+        """When the job requeued itself, by the clock that gives ctimes."""
         self.began: float | None = None
         self.last = 0.0
         self.changes = 0
@@ -165,10 +165,13 @@ class Writes:
         for file, why in death.suspects:
             self._suspect(file, why)
 
-    def requeued_itself(self) -> None:
-        """The job asked Slurm for its own requeue, so it holds what it has written to be whole."""
-        self._blame.absolve()
-        self._vouched = self._burst.newest()
+    def requeued_itself(self, wall_time: float, until: float) -> None:
+        """The job asked Slurm for its own requeue, so it holds what it had written by then to be whole.
+
+        `until`: closes that were reported up to this `now` came before Slurm's answer.
+        """
+        self._blame.absolve(until)
+        self._vouched = wall_time
 
     # What follows from it.
 
