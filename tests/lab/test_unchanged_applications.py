@@ -114,6 +114,8 @@ with open("state", "w") as file:
         halfway["exception"] = submit(writing("in place", f"write 1; await go; {failing}"))
         trap = "trap 'echo 2 > /tmp/$$; cp /tmp/$$ state.a; scontrol requeue $SLURM_JOB_ID' USR1\n"
         itself = submit(writing("several files", f"{trap} write 1"))
+        dies = """sh -c 'exec 3> state; echo 2 >&3; /bin/false; kill -9 $$' || scontrol requeue $SLURM_JOB_ID"""
+        after_a_kill = submit(writing("in place", f"write 1; await go; {dies}"))
         several = halfway.pop("several files")
         stall_all(halfway.values())
         stall_all([several])
@@ -121,9 +123,11 @@ with open("state", "w") as file:
         shared_cluster.sh("head", f"scontrol requeue {','.join(job.id for job in reversed(halfway.values()))}")
         itself.has(1)
         shared_cluster.sh("head", f"scancel --batch --signal=USR1 {itself.id}", "user1")
-        return halfway | {"itself": itself}
+        after_a_kill.has(1)
+        after_a_kill.go()
+        return halfway | {"itself": itself, "itself, after a kill": after_a_kill}
 
-    @pytest.mark.parametrize("writer", [*WRITERS, "exception"])
+    @pytest.mark.parametrize("writer", [*WRITERS, "exception", "itself, after a kill"])
     def test_killed_halfway_through_a_write_it_is_the_finished_one_before(self, jobs, writer):
         assert found(jobs[writer]) == ("1 1", "1")
         assert [each["state"] for each in jobs[writer].checkpoints()] == ["good", "passed-over"]

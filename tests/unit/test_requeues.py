@@ -3,11 +3,14 @@
 import os
 import select
 import shutil
+import signal
 import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
 
 import pytest
 
+from checkpoint_pool.adapters.processes import Deaths
 from checkpoint_pool.agent.requeues import requeues
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="fanotify needs root")
@@ -47,3 +50,16 @@ def test_other_commands_jobs_and_users_do_not_count(scontrol):
             assert heard(last) == pid
         assert mine.take() is None
         assert theirs.take() is None
+
+
+def test_a_death_carries_its_time_so_that_it_can_be_put_before_or_after_a_requeue():
+    with closing(Deaths()) as deaths:
+        before = time.monotonic()
+        with subprocess.Popen(["sh", "-c", "kill -9 $$"]) as process:
+            seen = {}
+            while process.pid not in seen:
+                assert select.select([deaths], [], [], 30)[0]
+                seen |= deaths.read()
+    status, at = seen[process.pid]
+    assert status == signal.SIGKILL
+    assert before < at < time.monotonic()

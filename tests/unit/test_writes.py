@@ -871,11 +871,19 @@ def test_a_snapshot_that_fails_is_taken_again():
 @pytest.mark.parametrize("status", [TERM, KILL, EXIT_1, EXIT_255])
 def test_a_job_that_saves_and_requeues_itself_resumes_from_that_save(when, status):
     job = after_one(several_files, when=when)
-    job.put("model.bin", 2, exiting=True)
+    job.put("model.bin", 2)
     job.requeue()
     job.put("requeued.txt", "log", mode="append")
     job.die(status)
     assert job.end(status).kind == "checkpoint"
+
+
+def test_a_requeue_does_not_excuse_a_writer_that_was_dying_already():
+    job = after_one(several_files)
+    job.put("model.bin", TORN, exiting=True)
+    job.requeue()
+    job.die(KILL)
+    assert job.end(TERM).detail == "model.bin was cut short: its writer was killed"
 
 
 def test_a_requeue_that_is_heard_late_vouches_only_for_what_came_before_it():

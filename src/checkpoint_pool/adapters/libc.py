@@ -21,11 +21,11 @@ def call(name: str, *arguments: object) -> int:
 
 def call_with_room(setting: str, name: str, *arguments: object) -> int:
     """For what a setting in /proc/sys/fs rations. Its default of 128 binds root too, and a busy node needs more."""
+    limit = Path("/proc/sys/fs", setting)
     try:
         return call(name, *arguments)
     except OSError as error:
-        if error.errno != errno.EMFILE:
+        if error.errno != errno.EMFILE or not limit.exists():
             raise
-    limit = Path("/proc/sys/fs", setting)
     limit.write_text(str(max(ROOMY, int(limit.read_text()))))
     return call(name, *arguments)

@@ -19,8 +19,8 @@ _EXITING = 0x4
 _CONNECTOR, _PROCESS_EVENTS, _LISTEN = 11, 1, 1
 _ATTACH_FILTER, _FORCE_RECEIVE_BUFFER = 26, 33
 _EXIT = 0x80000000
-# Offsets in a message: what happened, then the process and its wait status.
-_WHAT, _PROCESS, _STATUS = 36, 56, 60
+# Offsets in a message: what happened, when, and the wait status, which follows the thread and the process.
+_WHAT, _WHEN, _STATUS = 36, 44, 60
 # For `open` and `openat`: the call's number, and which of its arguments holds the flags.
 _OPEN_CALLS = {"x86_64": {2: 1, 257: 2}, "aarch64": {56: 2}, "riscv64": {56: 2}, "ppc64le": {5: 1, 286: 2}}.get(
     platform.machine(), {}
@@ -156,9 +156,11 @@ class Deaths:
     def close(self) -> None:
         self._socket.close()
 
-    def read(self) -> list[tuple[int, int]]:
-        deaths: list[tuple[int, int]] = []
+    def read(self) -> dict[int, tuple[int, float]]:
+        """By process: its wait status, and the monotonic time of its death."""
+        deaths = {}
         with suppress(OSError):
             while True:
-                deaths.append(struct.unpack_from("iI", self._socket.recv(256), _PROCESS))
+                nanoseconds, _, pid, status = struct.unpack_from("QiiI", self._socket.recv(256), _WHEN)
+                deaths[pid] = status, nanoseconds / 1e9
         return deaths

@@ -99,6 +99,10 @@ class Requeues:
         return processes.is_exiting(start.pid) or time.monotonic() - start.now > LONGEST_START
 
 
-@cache
+_once, _making = cache(Requeues), threading.Lock()
+
+
 def requeues() -> Requeues:
-    return Requeues()
+    """The node's only one. An agent that starts makes its jobs' watchers side by side."""
+    with _making:
+        return _once()

@@ -152,7 +152,7 @@ class Watcher(Lookout):
             self._modifications.fileno(): (self._sample_modifications, 0.0),
             self._deaths.fileno(): (self._read_deaths, LAZY),
             self._openings.fileno(): (self._read_openings, 0.0),
-            self._requeues.fileno(): (self._drain, 0.0),
+            self._requeues.fileno(): (self._read_deaths, 0.0),
         }
         resting: dict[int, float] = {}
         while True:
@@ -175,18 +175,15 @@ class Watcher(Lookout):
                     resting[descriptor] = time.monotonic() + rest
 
     def _drain(self) -> None:
-        if self._closed:
-            return
-        requeue = self._requeues.take()
+        if not self._closed:
+            self._read_writes()
+            self._read_deaths()
+
+    def _read_writes(self) -> None:
         # A job that never pauses would keep the queues filled for ever.
         for _ in range(200):
             if not self._read_closes() + self._read_modifications():
                 break
-        if requeue:
-            # Events carry no time. Once the command is gone, those just read may be the work of Slurm's signals.
-            until = requeue.now if processes.is_exiting(requeue.pid) else time.monotonic()
-            self.writes.requeued_itself(requeue.wall_time, until)
-        self._read_deaths()
 
     def _read_closes(self) -> int:
         changes, now = self._closes.read(), time.monotonic()
@@ -233,11 +230,18 @@ class Watcher(Lookout):
                 self.writes.written(now, file)
         return len(changes)
 
-    def _read_deaths(self) -> int:
-        deaths, now = self._deaths.read(), time.monotonic()
-        for pid, status in dict(deaths).items():
-            self.writes.died(now, pid, status)
-        return len(deaths)
+    def _read_deaths(self) -> None:
+        """And the job's own requeue, which excuses only the deaths that come after it."""
+        requeue, deaths = self._requeues.take(), self._deaths.read()
+        if requeue:
+            self._read_writes()
+            # Closes carry no time. Once the command is gone, those just read may be the work of Slurm's signals.
+            until = requeue.now if processes.is_exiting(requeue.pid) else time.monotonic()
+            for pid in [pid for pid, (_, at) in deaths.items() if at < requeue.now]:
+                self.writes.died(time.monotonic(), pid, deaths.pop(pid)[0])
+            self.writes.requeued_itself(requeue.wall_time, until)
+        for pid, (status, _) in deaths.items():
+            self.writes.died(time.monotonic(), pid, status)
 
     def _read_openings(self) -> int:
         openings = self._openings.read()

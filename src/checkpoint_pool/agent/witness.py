@@ -128,7 +128,7 @@ class Witness(Lookout):
                 self._mourn(self._blame.closed(time.monotonic(), file, pid, processes.is_exiting(pid)))
 
     def _read_deaths(self) -> None:
-        for pid, status in dict(self._deaths.read()).items():
+        for pid, (status, _) in self._deaths.read().items():
             self._read_closes()
             death = self._blame.died(time.monotonic(), pid, status)
             if self._blind and os.WIFSIGNALED(status) and os.WTERMSIG(status) != signal.SIGPIPE:

@@ -28,12 +28,12 @@ async def _ask_all(world: World, names: Collection[str], call: Find) -> tuple[li
     return [reply for reply in replies.values() if isinstance(reply, Found)], silent
 
 
-def _may_have_another(world: World, store: str, series: Series) -> bool:
-    """For the same job, going by what the store last listed."""
+def _may_have_another(world: World, store: str, series: Series, was_asked: bool) -> bool:
+    """For the same job, going by what the store last listed. A drain brings a series to one that was never asked."""
     listed = world.series.get(store)
-    return listed is None or any(
-        each.claim.identity == series.claim.identity and each.key != series.key for each in listed
-    )
+    if listed is None:
+        return was_asked
+    return any(each.claim.identity == series.claim.identity and each.key != series.key for each in listed)
 
 
 async def find(
@@ -56,7 +56,7 @@ async def find(
     if own and jobs.is_used(own):
         awaited = []
     elif own and own.claim.identity == claim.identity:
-        awaited = [name for name in silent if name in asked and _may_have_another(world, name, own)]
+        awaited = [name for name in silent if _may_have_another(world, name, own, name in asked)]
     else:
         anywhere = not never_ran or options.name or (options.source and not (source and jobs.is_used(source)))
         awaited = [name for name in silent if anywhere or name in asked]

@@ -75,7 +75,9 @@ class Blame:
                 writer.file = replace(writer.file, id=b"")
 
     def absolve(self, until: float) -> None:
-        self._writers = OrderedDict((pid, writer) for pid, writer in self._writers.items() if writer.now > until)
+        """Those whose last close came by then, unless they were dying already."""
+        for pid in [pid for pid, writer in self._writers.items() if writer.now <= until and not writer.on_exit]:
+            del self._writers[pid]
 
     def _expire(self, now: float) -> None:
         """Processes that end well are never reported, and process ids are reused."""
