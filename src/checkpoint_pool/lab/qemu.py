@@ -65,7 +65,8 @@ def command_line(host: Host, image: Image, accelerator: str, machine_id: str) ->
     drive = "if=virtio,cache=unsafe,discard=unmap"
     options = f"systemd.hostname={host.name} systemd.machine_id={machine_id}"
     if accelerator == "tcg":
-        options += f" tsc_early_khz={clock.counter_khz()}"
+        # QEMU 7.2's cmpxchg16b can fill the flags with an earlier operand, which crashes the kernel's allocator.
+        options += f" tsc_early_khz={clock.counter_khz()} clearcpuid=cx16"
     argv = [
         *_machine(image, accelerator, options),
         *("-name", f"sckpt-lab-{host.name}", "-m", str(host.memory_mib)),
