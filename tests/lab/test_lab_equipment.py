@@ -50,3 +50,9 @@ def test_stores_have_two_disks_and_tools_but_no_ssh_service(cluster):
     assert cluster.sh("store2", f"blockdev --getsize64 {' '.join(DATA_DISKS)}").split() == [str(64 << 30)] * 2
     cluster.sh("store2", "type rsync restic ssh sshd && python3 -c 'import ensurepip'")
     assert cluster.sh("store2", "find /etc/ssh -name 'ssh_host_*'; ss -Htln sport = 22") == ""
+
+
+def test_an_emulated_kernel_avoids_cmpxchg16b_and_programs_keep_it(cluster):
+    emulated = cluster.sh("n1", "systemd-detect-virt").strip() == "qemu"
+    assert ("cx16" not in cluster.sh("n1", "cat /proc/cpuinfo").split()) == emulated
+    assert "x86-64-v2 (supported" in cluster.sh("n1", "/lib64/ld-linux-x86-64.so.2 --help")
