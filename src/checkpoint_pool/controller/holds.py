@@ -117,10 +117,12 @@ class Holds:
             return True
 
     async def forget(self, label: str) -> None:
-        """Somebody else has released the job, so a later hold is theirs."""
+        """Takes back a hold that no longer keeps the job waiting, so that a later one counts as somebody else's."""
         async with self._locks(label):
             job = await self._lookups.job(label)
-            if job and not job.finished and not job.held and jobs.hold_cause(job):
+            if job and jobs.is_past_our_hold(job):
+                if jobs.held_by_us(job):
+                    await self._slurm.release(label)
                 await self._explain(job, None)
 
     async def _explain(self, job: Job, cause: str | None) -> None:

@@ -167,10 +167,10 @@ class Reconciler:
             job = queue[label]
             if job.pending and not jobs.is_settled(job):
                 self._holds.keep_ours(label)
-            if blind and job.held and jobs.stamp_of(job) and label not in self._starts.waiting:
-                continue
-            if not job.held:
+            if jobs.is_past_our_hold(job):
                 self._start(label, partial(self._holds.forget, label), seen)
+            elif blind and jobs.stamp_of(job) and label not in self._starts.waiting:
+                continue
             elif label not in in_hand and job.pending and jobs.held_by_us(job) and self._starts.is_due(job):
                 self._start(label, partial(self._starts.try_again, job, queue), seen)
 

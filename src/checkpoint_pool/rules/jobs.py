@@ -61,6 +61,11 @@ def held_by_us(job: Job) -> bool:
     return job.held and hold_cause(job) is not None and job.reason != "JobHeldAdmin"
 
 
+def is_past_our_hold(job: Job) -> bool:
+    """Somebody released it, or it started just before the hold, which a requeue would make an administrator's."""
+    return hold_cause(job) is not None and not job.finished and (not job.held or fate(job) == "running")
+
+
 def is_settled(job: Job) -> bool:
     """Whether it waits in the queue, with nothing left of its last start."""
     return job.pending and job.reason != "Cleaning"

@@ -6,6 +6,7 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from checkpoint_pool.errors import Unavailable
+from checkpoint_pool.rules import jobs
 from sim import network, slurm, thin, workload
 from sim.clock import loop
 from sim.hosts import hosts
@@ -184,6 +185,28 @@ async def and_one_whose_reason_an_update_has_cleared():
     await until(lambda: second.job.held == "JobHeldUser", 10)
     await first.finish()
     await (await second.runs()).finish()
+
+
+async def _run_under_our_hold(reason):
+    await boot()
+    job = await Puppet("1").runs()
+    save = await job.save()
+    job.job.held, job.job.admin_comment = reason, jobs.with_hold(job.job.admin_comment, "cannot reach store1")
+    await until(lambda: "hold" not in job.job.admin_comment, 90)
+    held, job.job.held = job.job.held, ""
+    job.job.requeue()
+    await job.runs(2)
+    assert job.found == [None, save.state]
+    await job.finish()
+    return held
+
+
+async def a_hold_that_came_just_after_the_jobs_start_is_taken_back():
+    assert await _run_under_our_hold("None") == ""
+
+
+async def but_not_an_administrators_on_top_of_it():
+    assert await _run_under_our_hold("JobHeldAdmin") == "JobHeldAdmin"
 
 
 async def an_administrators_hold_on_a_job_that_was_turned_back_stays():
