@@ -886,6 +886,14 @@ def test_a_requeue_does_not_excuse_a_writer_that_was_dying_already():
     assert job.end(TERM).detail == "model.bin was cut short: its writer was killed"
 
 
+def test_nor_one_that_was_killed_between_files():
+    job = after_one(several_files)
+    job.put("model.bin", 2)
+    job.die(KILL)
+    job.requeue()
+    assert job.end(TERM).detail == "a writer died after only part of what was written last time"
+
+
 def test_a_requeue_that_is_heard_late_vouches_only_for_what_came_before_it():
     def heard_after(meanwhile):
         job = after_one(several_files)

@@ -39,6 +39,8 @@ class Holds:
             if job is None or not job.batch:
                 return False
             if jobs.fate(job) == "running":
+                if jobs.held_by_us(job):  # It started just before the hold.
+                    self.keep_ours(label)
                 # --no-requeue forbids running the script twice, and it has not run once.
                 if not job.requeue:
                     await self._slurm.update(label, Requeue=1)

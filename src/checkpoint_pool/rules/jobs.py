@@ -63,7 +63,7 @@ def held_by_us(job: Job) -> bool:
 
 def is_past_our_hold(job: Job) -> bool:
     """Somebody released it, or it started just before the hold, which a requeue would make an administrator's."""
-    return hold_cause(job) is not None and not job.finished and (not job.held or fate(job) == "running")
+    return hold_cause(job) is not None and not job.finished and (not job.held or job.state == "RUNNING")
 
 
 def is_settled(job: Job) -> bool:

@@ -171,7 +171,9 @@ class Writes:
         `until`: closes that were reported up to this `now` came before Slurm's answer.
         """
         self._blame.absolve(until)
-        self._vouched = wall_time
+        # `train || scontrol requeue` says nothing for a writer that died between files.
+        if not self._is_abandoned():
+            self._vouched = wall_time
 
     # What follows from it.
 

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from checkpoint_pool.controller.holds import Holds
 from checkpoint_pool.errors import Unavailable
 from checkpoint_pool.rules import jobs
 from sim import network, slurm, thin, workload
@@ -207,6 +208,38 @@ async def a_hold_that_came_just_after_the_jobs_start_is_taken_back():
 
 async def but_not_an_administrators_on_top_of_it():
     assert await _run_under_our_hold("JobHeldAdmin") == "JobHeldAdmin"
+
+
+async def a_suspended_job_is_not_released_though_slurm_has_zeroed_its_priority():
+    await boot()
+    job = await Puppet("1").runs()
+    await until(lambda: job.job.admin_comment)
+    listed = slurm.Job.listed
+    with patch.object(slurm.Job, "listed", lambda each: replace(listed(each), state="SUSPENDED")):
+        job.job.held, job.job.admin_comment = "None", jobs.with_hold(job.job.admin_comment, "cannot reach store1")
+        await asyncio.sleep(90)
+        assert job.job.held
+    await until(lambda: not job.job.held, 90)
+    await job.finish()
+
+
+async def a_hold_that_came_just_after_a_start_that_is_turned_back_is_still_lifted():
+    turn_back, requeue = Holds.turn_back, slurm.Job.requeue
+
+    def held_already(holds, label, cause):
+        job = slurm.queue[label]
+        job.held, job.admin_comment = "JobHeldUser", jobs.with_hold(job.admin_comment, "cannot reach store1")
+        return turn_back(holds, label, cause)
+
+    def spoiling(job):
+        requeue(job)
+        job.held = job.held and "JobHeldAdmin"
+
+    with patch.object(Holds, "turn_back", held_already), patch.object(slurm.Job, "requeue", spoiling):
+        first, second = await _wait_for_a_name()
+        await until(lambda: second.job.restarts)
+    await first.finish()
+    await (await second.runs()).finish()
 
 
 async def an_administrators_hold_on_a_job_that_was_turned_back_stays():
