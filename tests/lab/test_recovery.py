@@ -201,10 +201,10 @@ def test_recovery_outlasts_the_controller_and_slurmctld(cluster, lab):
 
 def test_a_hold_that_came_just_after_the_start_does_not_keep_the_job_from_resuming(cluster):
     job = start_on_n1(cluster)
-    stamp = until(lambda: job.field("AdminComment"), "the job's stamp")
+    stamp = until(lambda: job.field("admin_comment"), "the job's stamp")
     comment = f"AdminComment='{stamp} [checkpoint-pool hold: cannot reach store1]'"
     cluster.sh("head", f"scontrol uhold {job.id}; scontrol update JobId={job.id} {comment}")
-    until(lambda: job.field("AdminComment") == stamp, job.describe)
+    until(lambda: job.field("admin_comment") == stamp, job.describe)
     assert job.field("PriorityLong") != "0"
     cluster.sh("head", f"scontrol requeue {job.id}")
     job.says("found 1", seconds=180)

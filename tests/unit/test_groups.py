@@ -118,8 +118,8 @@ def test_a_rename_a_requeue_or_a_reused_process_id_casts_no_doubt():
     blame.put_in_place(FILE)
     assert FILE.id not in [file.id for file, _ in blame.died(1, 7, 1 << 8).suspects]
     assert blame.closed(10, FILE, 7, True) is blame.died(70, 7, signal.SIGKILL) is None
-    blame.closed(80, FILE, 9, True)
-    blame.absolve()
+    blame.closed(80, FILE, 9, False)
+    blame.absolve(80)
     assert blame.died(80, 9, signal.SIGKILL) is None
 
 
