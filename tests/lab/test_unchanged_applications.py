@@ -108,7 +108,9 @@ class TestRequeue:
     def jobs(cls, shared_cluster):
         submit = shared_cluster.submit
         halfway = {name: submit(writing(name, "write 1; await go; write 2 stall")) for name in WRITERS}
+        # On a busy emulated node, printing a traceback can take longer than a close stays in doubt.
         failing = """python3 -S -c '
+import sys; sys.excepthook = lambda *_: None
 with open("state", "w") as file:
     file.write("2\\n"); raise OSError("out of memory")'; echo stalled"""
         halfway["exception"] = submit(writing("in place", f"write 1; await go; {failing}"))

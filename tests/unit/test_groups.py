@@ -112,6 +112,13 @@ def test_a_killed_writers_files_are_cut_whenever_its_death_is_heard(files, heard
     assert [each for death in deaths if death for each in death.suspects] == [(file, CUT) for file in steps]
 
 
+@pytest.mark.parametrize(("ago", "doubted"), [(9, [FILE]), (5, [])])
+def test_doubt_goes_by_when_the_writer_failed_and_not_by_when_that_was_heard(ago, doubted):
+    blame = Blame()
+    blame.closed(0, FILE, 7, False)
+    assert [file for file, _ in blame.died(10, 7, 1 << 8, ago).suspects] == doubted
+
+
 def test_a_rename_a_requeue_or_a_reused_process_id_casts_no_doubt():
     blame = Blame()
     blame.closed(0, FILE, 7, False)

@@ -238,10 +238,14 @@ class Watcher(Lookout):
             # Closes carry no time. Once the command is gone, those just read may be the work of Slurm's signals.
             until = requeue.now if processes.is_exiting(requeue.pid) else time.monotonic()
             for pid in [pid for pid, (_, at) in deaths.items() if at < requeue.now]:
-                self.writes.died(time.monotonic(), pid, deaths.pop(pid)[0])
+                self._report_death(pid, *deaths.pop(pid))
             self.writes.requeued_itself(requeue.wall_time, until)
-        for pid, (status, _) in deaths.items():
-            self.writes.died(time.monotonic(), pid, status)
+        for pid, death in deaths.items():
+            self._report_death(pid, *death)
+
+    def _report_death(self, pid: int, status: int, at: float) -> None:
+        now = time.monotonic()
+        self.writes.died(now, pid, status, now - at)
 
     def _read_openings(self) -> int:
         openings = self._openings.read()

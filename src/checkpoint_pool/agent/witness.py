@@ -128,9 +128,10 @@ class Witness(Lookout):
                 self._mourn(self._blame.closed(time.monotonic(), file, pid, processes.is_exiting(pid)))
 
     def _read_deaths(self) -> None:
-        for pid, (status, _) in self._deaths.read().items():
+        for pid, (status, at) in self._deaths.read().items():
             self._read_closes()
-            death = self._blame.died(time.monotonic(), pid, status)
+            now = time.monotonic()
+            death = self._blame.died(now, pid, status, now - at)
             if self._blind and os.WIFSIGNALED(status) and os.WTERMSIG(status) != signal.SIGPIPE:
                 self._mourn(Death(_ANY, [(_ANY, "may have been cut short: a process was killed while it was written")]))
             self._mourn(death)

@@ -50,8 +50,8 @@ class Blame:
                 return self.died(now, pid, self._deaths[pid][1])
         return None
 
-    def died(self, now: float, pid: int, status: int) -> Death | None:
-        """A process ended with a wait status other than 0."""
+    def died(self, now: float, pid: int, status: int, ago: float = 0) -> Death | None:
+        """A process ended with a wait status other than 0. On a busy node, that is heard some seconds later."""
         self._expire(now)
         self._deaths.pop(pid, None)
         self._deaths[pid] = (now, status)
@@ -62,7 +62,7 @@ class Blame:
         killer = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
         # An uncaught exception closes its files in good order, and then ends in one of these ways.
         unwound = killer in (signal.SIGINT, signal.SIGABRT) or (not killer and os.WEXITSTATUS(status) == 1)
-        if unwound and (writer.on_exit or now - writer.now < DOUBT):
+        if unwound and (writer.on_exit or now - ago - writer.now < DOUBT):
             suspects += [(file, DOUBTFUL) for file in (writer.file, *writer.on_exit.values())]
         if killer:
             suspects += [(file, CUT) for file in writer.on_exit.values()]

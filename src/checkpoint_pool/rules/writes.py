@@ -151,9 +151,9 @@ class Writes:
         if self.when != "marker":
             self._stir(now)
 
-    def died(self, now: float, pid: int, status: int) -> None:
+    def died(self, now: float, pid: int, status: int, ago: float = 0) -> None:
         """A process on the node ended with a wait status other than 0."""
-        self.bereaved(self._blame.died(now, pid, status))
+        self.bereaved(self._blame.died(now, pid, status, ago))
 
     def bereaved(self, death: Death | None) -> None:
         """A writer has died, on this node or on another that shares the volume."""
