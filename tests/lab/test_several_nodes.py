@@ -87,6 +87,25 @@ class TestShared:
         assert "one node sees 1 begun 1\n" in narrower.output
         cluster.sckpt("rm", "--now", "shards")
 
+    def test_a_requeue_does_not_vouch_for_a_writer_that_was_killed_between_files_on_another_node(self, cluster):
+        job = cluster.submit(
+            """
+            first || { echo "found [$(cat model shard | xargs)]"; exit; }
+            there() { srun --nodes=1 --ntasks=1 --nodelist=n2 bash -c 'cd $CHECKPOINT_DIR; '"$1"; }
+            there 'echo 1 > model; echo 1 > shard'; await go
+            there 'echo 2 > model; echo written; until [ -e $FLAGS.kill ]; do sleep 0.1; done; /bin/true; kill -9 $$' &
+            await requeue; touch $FLAGS.kill; scontrol requeue $SLURM_JOB_ID; await never
+            """.replace("$FLAGS", "~/flag-$SLURM_JOB_ID"),
+            "--nodes=2",
+        )
+        job.has(1)
+        job.go()
+        job.says("written")
+        job.go("requeue")
+        job.ends(seconds=300)
+        assert "found [1 1]" in job.output
+        assert [each["state"] for each in job.checkpoints()] == ["good", "passed-over"]
+
     def test_the_sites_own_nfs_service_is_left_alone_and_a_cut_fabric_only_stalls(self, cluster, lab):
         site = "mkdir -p /srv/site; echo ours > /srv/site/file; echo '/srv/site n3(ro,no_subtree_check)' > /etc/exports"
         cluster.sh(

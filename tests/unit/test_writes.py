@@ -13,6 +13,7 @@ from checkpoint_pool.model.files import File, OpenFile
 from checkpoint_pool.model.series import Files
 from checkpoint_pool.model.units import MIB
 from checkpoint_pool.rules.applications import Knowledge
+from checkpoint_pool.rules.blame import Death
 from checkpoint_pool.rules.burst import Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
 from checkpoint_pool.rules.writes import Writes
@@ -892,6 +893,46 @@ def test_nor_one_that_was_killed_between_files():
     job.die(KILL)
     job.requeue()
     assert job.end(TERM).detail == "a writer died after only part of what was written last time"
+
+
+@pytest.mark.parametrize("heard_first", [True, False])
+@pytest.mark.parametrize(("whole", "kind"), [(True, "checkpoint"), (False, "passed-over")])
+def test_nor_one_on_another_node_whenever_that_is_heard(whole, kind, heard_first):
+    job = after_one(several_files)
+    if whole:
+        list(several_files(job, 2))
+    else:
+        job.put("model.bin", 2)
+    events = [lambda: job.writes.died_elsewhere(Death(job.writes.latest(), [])), job.requeue]
+    for event in events if heard_first else reversed(events):
+        event()
+    assert job.end(TERM).kind == kind
+
+
+@pytest.mark.parametrize("requeues", [True, False])
+def test_a_small_file_that_the_script_writes_later_does_not_complete_a_dead_writers_save(requeues):
+    job = after_one(several_files)
+    job.put("model.bin", 2)
+    job.die(KILL)
+    job.wait(6)
+    job.put("restarts", 1, size=2, pid=2)
+    if requeues:
+        job.requeue()
+    else:
+        job.wait(30)
+    assert len(job.snapshots) == 1
+    assert job.end(TERM).detail == "a writer died after only part of what was written last time"
+
+
+@pytest.mark.parametrize(("path", "size"), [("model.bin", 1), ("next-stage.bin", 2 * MIB)])
+def test_but_another_attempt_takes_its_place_though_it_is_smaller_than_the_last_checkpoint(path, size):
+    job = after_one(several_files)
+    job.put("model.bin", 2)
+    job.die(KILL)
+    job.wait(6)
+    job.put(path, 3, size=size, pid=2)
+    job.wait(30)
+    assert len(job.snapshots) == 2
 
 
 def test_a_requeue_that_is_heard_late_vouches_only_for_what_came_before_it():

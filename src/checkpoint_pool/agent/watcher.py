@@ -106,7 +106,7 @@ class Watcher(Lookout):
                 file = self._files.by_path(each.path) if each.path else self.writes.latest()
                 # Unless another writer has been at it since.
                 if file and (file.ctime < time.time() - each.ago + 1 or not each.path):
-                    self.writes.bereaved(Death(file, [(file, each.why)] if each.why else []))
+                    self.writes.died_elsewhere(Death(file, [(file, each.why)] if each.why else []))
 
     def note_open_files(self) -> None:
         with self._lock:

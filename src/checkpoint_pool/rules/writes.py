@@ -57,8 +57,8 @@ class Writes:
         self._blame = Blame()
         self._vacated = ""
         self._moved_aside: File | None = None
-        self._interrupted: float | None = None
-        """The burst's newest ctime when one of its writers last died."""
+        self._interrupted: File | None = None
+        """What the last writer to die had closed last, with the burst's newest ctime as it was then."""
         self._vouched: float | None = None
         """When the job requeued itself, by the clock that gives ctimes."""
         self.began: float | None = None
@@ -112,7 +112,7 @@ class Writes:
             return
         self.anything = True
         self._finish(now, file)
-        self.bereaved(self._blame.closed(now, file, pid, exiting))
+        self._bereaved(self._blame.closed(now, file, pid, exiting))
 
     def renamed(self, now: float, file: File) -> None:
         """The file now has this path."""
@@ -153,17 +153,13 @@ class Writes:
 
     def died(self, now: float, pid: int, status: int, ago: float = 0) -> None:
         """A process on the node ended with a wait status other than 0."""
-        self.bereaved(self._blame.died(now, pid, status, ago))
+        self._bereaved(self._blame.died(now, pid, status, ago))
 
-    def bereaved(self, death: Death | None) -> None:
-        """A writer has died, on this node or on another that shares the volume."""
-        if death is None:
-            return
-        if self._burst and death.last.ctime >= self._since:
-            self._interrupted = self._burst.newest()
-            self.changes += 1
-        for file, why in death.suspects:
-            self._suspect(file, why)
+    def died_elsewhere(self, death: Death) -> None:
+        """On a node that shares the volume. The news is too slow to tell a requeue's cause from its effect."""
+        vouched, self._vouched = self._vouched, None
+        self._bereaved(death)
+        self._vouch(vouched)
 
     def requeued_itself(self, wall_time: float, until: float) -> None:
         """The job asked Slurm for its own requeue, so it holds what it had written by then to be whole.
@@ -171,9 +167,7 @@ class Writes:
         `until`: closes that were reported up to this `now` came before Slurm's answer.
         """
         self._blame.absolve(until)
-        # `train || scontrol requeue` says nothing for a writer that died between files.
-        if not self._is_abandoned():
-            self._vouched = wall_time
+        self._vouch(wall_time)
 
     # What follows from it.
 
@@ -319,6 +313,20 @@ class Writes:
                     del self._unfinished[other.id]
         self._unfinished[file.id] = file
 
+    def _bereaved(self, death: Death | None) -> None:
+        if death is None:
+            return
+        if self._burst and death.last.ctime >= self._since:
+            self._interrupted = replace(death.last, ctime=self._burst.newest())
+            self.changes += 1
+        for file, why in death.suspects:
+            self._suspect(file, why)
+
+    def _vouch(self, wall_time: float | None) -> None:
+        # `train || scontrol requeue` says nothing for a writer that died between files.
+        if not self._is_abandoned():
+            self._vouched = wall_time
+
     def _suspect(self, closed: File, why: str) -> None:
         current = self._burst.get(closed.id)
         if current and (current.ctime == closed.ctime or current.path != closed.path):
@@ -371,9 +379,13 @@ class Writes:
         return not self._burst.ends_with(self._knowledge.complete) and any(map(self._burst.is_part_of, self._shapes))
 
     def _is_abandoned(self) -> bool:
-        if self._interrupted is None or self._burst.newest() >= self._interrupted + SETTLE:
+        if self._interrupted is None or self._is_vouched() or not self._is_short():
             return False
-        return not self._is_vouched() and self._is_short()
+        if self._burst.newest() < self._interrupted.ctime + SETTLE:
+            return True
+        # Another attempt takes its place, but a count of restarts that the script keeps does not.
+        later = self._burst.since(self._interrupted.ctime + SETTLE)
+        return not later.has_kind(kind_of(self._interrupted.path)) and later.size < self._burst.size - later.size
 
     def _marker_obstacle(self, unclosed: Sequence[File], open_ids: set[bytes]) -> str | None:
         if not self._burst.ends_with(self._marker):
