@@ -93,15 +93,12 @@ class TestShared:
             first || { echo "found [$(cat model shard | xargs)]"; exit; }
             there() { srun --nodes=1 --ntasks=1 --nodelist=n2 bash -c 'cd $CHECKPOINT_DIR; '"$1"; }
             there 'echo 1 > model; echo 1 > shard'; await go
-            there 'echo 2 > model; echo written; until [ -e $FLAGS.kill ]; do sleep 0.1; done; /bin/true; kill -9 $$' &
-            await requeue; touch $FLAGS.kill; scontrol requeue $SLURM_JOB_ID; await never
-            """.replace("$FLAGS", "~/flag-$SLURM_JOB_ID"),
+            there 'echo 2 > new; mv new model; kill -9 $$' || scontrol requeue $SLURM_JOB_ID; await never
+            """,
             "--nodes=2",
         )
         job.has(1)
         job.go()
-        job.says("written")
-        job.go("requeue")
         job.ends(seconds=300)
         assert "found [1 1]" in job.output
         assert [each["state"] for each in job.checkpoints()] == ["good", "passed-over"]

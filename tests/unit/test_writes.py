@@ -924,6 +924,46 @@ def test_a_small_file_that_the_script_writes_later_does_not_complete_a_dead_writ
     assert job.end(TERM).detail == "a writer died after only part of what was written last time"
 
 
+def weights_and(*others):
+    def write(job, step):
+        job.put("model.bin", step, size=100 * MIB)
+        for path in others:
+            job.put("new", step, size=200)
+            job.rename("new", path.format(hash="abcdef"[step]))
+        yield
+
+    return write
+
+
+@pytest.mark.parametrize("pause", [0, 6])
+def test_nor_does_it_stand_in_for_the_small_file_that_is_missing(pause):
+    job = after_one(weights_and("state.json"))
+    checkpoint(job, weights_and(), 2)
+    job.die(KILL)
+    job.wait(pause)
+    job.put("restarts", 1, size=2, pid=2)
+    job.wait(30)
+    assert len(job.snapshots) == 1
+
+
+def test_but_a_dead_writers_own_files_do_when_their_names_hold_a_hash():
+    job = after_one(weights_and("{hash}.json"))
+    checkpoint(job, weights_and("{hash}.json"), 2)
+    job.die(EXIT_255)
+    job.wait(30)
+    assert len(job.snapshots) == 2
+
+
+def test_a_retry_that_rewrites_only_its_settings_is_not_another_attempt():
+    job = after_one(weights_and("config.json", "optim.bin"))
+    checkpoint(job, weights_and("config.json"), 2)
+    job.die(KILL)
+    job.wait(20)
+    job.put("config.json", 2, size=200, pid=2)
+    job.wait(30)
+    assert len(job.snapshots) == 1
+
+
 @pytest.mark.parametrize(("path", "size"), [("model.bin", 1), ("next-stage.bin", 2 * MIB)])
 def test_but_another_attempt_takes_its_place_though_it_is_smaller_than_the_last_checkpoint(path, size):
     job = after_one(several_files)

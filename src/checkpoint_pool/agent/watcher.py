@@ -13,7 +13,7 @@ from checkpoint_pool.adapters import commands, fanotify, processes
 from checkpoint_pool.agent.lookout import OPENINGS_PER_SECOND, UNWATCHED, Lookout
 from checkpoint_pool.agent.requeues import requeues
 from checkpoint_pool.errors import Failure
-from checkpoint_pool.model.crew import News, Sight
+from checkpoint_pool.model.crew import Casualty, News, Sight
 from checkpoint_pool.model.files import OpenFile
 from checkpoint_pool.model.series import Claim, Shape, Verdict
 from checkpoint_pool.rules.blame import Death
@@ -103,10 +103,17 @@ class Watcher(Lookout):
             known = self._serials.get(node, 0)
             for each in (each for each in news.casualties if each.serial > known):
                 self._serials[node] = each.serial
-                file = self._files.by_path(each.path) if each.path else self.writes.latest()
-                # Unless another writer has been at it since.
-                if file and (file.ctime < time.time() - each.ago + 1 or not each.path):
-                    self.writes.died_elsewhere(Death(file, [(file, each.why)] if each.why else []))
+                self._hear_of(each)
+
+    def _hear_of(self, casualty: Casualty) -> None:
+        died = time.time() - casualty.ago + 1
+        file = self._files.by_path(casualty.path) if casualty.path else self.writes.latest()
+        # Unless another writer has been at it since.
+        if file and (file.ctime < died or not casualty.path):
+            self.writes.died_elsewhere(Death(file, [(file, casualty.why)] if casualty.why else []))
+        # It may have put that file in place under another name, and died before the next.
+        elif not file and (latest := self.writes.latest(died)):
+            self.writes.died_elsewhere(Death(latest, []))
 
     def note_open_files(self) -> None:
         with self._lock:

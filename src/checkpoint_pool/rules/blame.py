@@ -72,7 +72,7 @@ class Blame:
         """Its writer lived to rename it, so a later failure casts no doubt on it."""
         for writer in islice(reversed(self._writers.values()), RECENT_WRITERS):
             if writer.file.id == file.id:
-                writer.file = replace(writer.file, id=b"")
+                writer.file = replace(file, id=b"")
 
     def absolve(self, until: float) -> None:
         """Those whose last close came by then, unless they were dying already."""

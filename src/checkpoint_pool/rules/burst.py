@@ -138,12 +138,20 @@ class Burst:
     def shape(self) -> Shape:
         return {kind: self.files_of(kind) for kind in islice(self._kinds, MOST_KINDS)}
 
-    def is_part_of(self, shape: Shape) -> bool:
-        """It has kinds of file that the shape has, but less than the shape."""
+    def largest_kind(self) -> str:
+        return max(self._kinds, key=lambda kind: self._kinds[kind].size)
+
+    def is_part_of(self, shape: Shape, until: float) -> bool:
+        """It has kinds of file that the shape has, but less than the shape.
+
+        New kinds may stand in for missing ones, as they do when names hold a hash, if they were written by `until`.
+        """
         shared = sum(map(self.has_kind, shape))
-        # Files of a new kind may stand in for missing ones, as they do when names hold a hash.
-        count, size = sum(each.count for each in shape.values()), sum(each.size for each in shape.values())
-        if not shared or (shared < len(self._kinds) and len(self) >= count and self.size >= 0.9 * size):
+        kinds = self._kinds.items() if self.newest() > until else ()
+        late = [tally for kind, tally in kinds if kind not in shape and tally.newest > until]
+        count = sum(each.count for each in shape.values()) + sum(len(each.files) for each in late)
+        size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
+        if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
             return False
         return any(
             (now := self.files_of(kind)).count < before.count or MIB <= before.size > now.size / 0.9

@@ -3,6 +3,7 @@
 Arguments named `now` are monotonic seconds. Files are ordered by their ctimes, since events arrive out of order.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -39,6 +40,16 @@ class _Suspect:
     why: str
 
 
+@dataclass(frozen=True)
+class _Interruption:
+    """The burst as it was when one of its writers last died."""
+
+    closed: float
+    """The ctime of what that writer had closed last."""
+    newest: float
+    largest: str
+
+
 class Writes:
     def __init__(self, knowledge: Knowledge, when: When, marker: str, shape: Shape, since: float) -> None:
         self.when = when
@@ -57,8 +68,7 @@ class Writes:
         self._blame = Blame()
         self._vacated = ""
         self._moved_aside: File | None = None
-        self._interrupted: File | None = None
-        """What the last writer to die had closed last, with the burst's newest ctime as it was then."""
+        self._interrupted: _Interruption | None = None
         self._vouched: float | None = None
         """When the job requeued itself, by the clock that gives ctimes."""
         self.began: float | None = None
@@ -249,8 +259,8 @@ class Writes:
     def troubled(self) -> bool:
         return bool(self._suspects)
 
-    def latest(self) -> File | None:
-        return max(self._burst, key=lambda file: file.ctime, default=None)
+    def latest(self, before: float = math.inf) -> File | None:
+        return max((file for file in self._burst if file.ctime < before), key=lambda file: file.ctime, default=None)
 
     def busiest(self) -> str:
         return printable(file.path) if (file := self.latest()) else ""
@@ -317,7 +327,7 @@ class Writes:
         if death is None:
             return
         if self._burst and death.last.ctime >= self._since:
-            self._interrupted = replace(death.last, ctime=self._burst.newest())
+            self._interrupted = _Interruption(death.last.ctime, self._burst.newest(), self._burst.largest_kind())
             self.changes += 1
         for file, why in death.suspects:
             self._suspect(file, why)
@@ -375,17 +385,20 @@ class Writes:
     def _is_vouched(self) -> bool:
         return self._vouched is not None and self._burst.newest() <= self._vouched
 
-    def _is_short(self) -> bool:
-        return not self._burst.ends_with(self._knowledge.complete) and any(map(self._burst.is_part_of, self._shapes))
+    def _is_short(self, until: float = math.inf) -> bool:
+        if self._burst.ends_with(self._knowledge.complete):
+            return False
+        return any(self._burst.is_part_of(shape, until) for shape in self._shapes)
 
     def _is_abandoned(self) -> bool:
-        if self._interrupted is None or self._is_vouched() or not self._is_short():
+        then = self._interrupted
+        if then is None or self._is_vouched() or not self._is_short(then.closed):
             return False
-        if self._burst.newest() < self._interrupted.ctime + SETTLE:
+        if self._burst.newest() < then.newest + SETTLE:
             return True
         # Another attempt takes its place, but a count of restarts that the script keeps does not.
-        later = self._burst.since(self._interrupted.ctime + SETTLE)
-        return not later.has_kind(kind_of(self._interrupted.path)) and later.size < self._burst.size - later.size
+        later = self._burst.since(then.newest + SETTLE)
+        return not later.has_kind(then.largest) and later.size < 0.9 * (self._burst.size - later.size)
 
     def _marker_obstacle(self, unclosed: Sequence[File], open_ids: set[bytes]) -> str | None:
         if not self._burst.ends_with(self._marker):
