@@ -954,6 +954,38 @@ def test_but_a_dead_writers_own_files_do_when_their_names_hold_a_hash():
     assert len(job.snapshots) == 2
 
 
+@pytest.mark.parametrize("killed", [(1, 2), (2, 1)])
+@pytest.mark.parametrize("size", [200, 2 * MIB])
+def test_and_so_do_those_of_several_ranks_in_whichever_order_they_die(size, killed):
+    def ranks(job, step):
+        job.put("meta.json", step, size=200)
+        for pid in (1, 2):
+            job.put(f"{'abc'[step]}{'xyz'[pid]}.data", step, size=size, pid=pid)
+        yield
+
+    job = after_one(ranks)
+    checkpoint(job, ranks, 2)
+    for pid in killed:
+        job.die(TERM, pid)
+    assert job.end(TERM).kind == "checkpoint"
+
+
+@pytest.mark.parametrize(("size", "kept"), [(2 * MIB, 5), (200, 2)])
+def test_a_helper_that_fails_costs_a_job_with_a_small_state_two_minutes_at_most(size, kept):
+    job = Job()
+    job.put("state.bin", 1, size=size)
+    job.put("best.bin", 1, size=50 * MIB)
+    job.wait(15)
+    job.put("state.bin", 2, size=size)
+    job.put("export.bin", 2, size=10 * MIB, pid=2)
+    job.die(EXIT_255, pid=2)
+    for step in range(3, 8):
+        job.wait(35)
+        job.put("state.bin", step, size=size)
+    job.wait(35)
+    assert len(job.snapshots) == 1 + kept
+
+
 def test_a_retry_that_rewrites_only_its_settings_is_not_another_attempt():
     job = after_one(weights_and("config.json", "optim.bin"))
     checkpoint(job, weights_and("config.json"), 2)

@@ -14,6 +14,7 @@ from checkpoint_pool.model.units import MIB
 from checkpoint_pool.rules.globs import Globs
 
 MOST_KINDS = 64
+SMALL = MIB
 
 _DIGITS = re.compile(r"[0-9]+")
 
@@ -138,23 +139,20 @@ class Burst:
     def shape(self) -> Shape:
         return {kind: self.files_of(kind) for kind in islice(self._kinds, MOST_KINDS)}
 
-    def largest_kind(self) -> str:
-        return max(self._kinds, key=lambda kind: self._kinds[kind].size)
-
     def is_part_of(self, shape: Shape, until: float) -> bool:
         """It has kinds of file that the shape has, but less than the shape.
 
-        New kinds may stand in for missing ones, as they do when names hold a hash, if they were written by `until`.
+        New kinds may stand in for missing ones, as when names hold a hash, but not small ones written after `until`.
         """
         shared = sum(map(self.has_kind, shape))
         kinds = self._kinds.items() if self.newest() > until else ()
-        late = [tally for kind, tally in kinds if kind not in shape and tally.newest > until]
+        late = [tally for kind, tally in kinds if kind not in shape and tally.newest > until and tally.size < SMALL]
         count = sum(each.count for each in shape.values()) + sum(len(each.files) for each in late)
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
         if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
             return False
         return any(
-            (now := self.files_of(kind)).count < before.count or MIB <= before.size > now.size / 0.9
+            (now := self.files_of(kind)).count < before.count or SMALL <= before.size > now.size / 0.9
             for kind, before in shape.items()
         )
 

@@ -16,7 +16,7 @@ from checkpoint_pool.model.series import Shape, Verdict
 from checkpoint_pool.model.text import printable
 from checkpoint_pool.rules.applications import NEVER_TRAJECTORIES, Knowledge, is_backup
 from checkpoint_pool.rules.blame import CUT, Blame, Death
-from checkpoint_pool.rules.burst import MOST_KINDS, Burst, kind_of
+from checkpoint_pool.rules.burst import MOST_KINDS, SMALL, Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
 from checkpoint_pool.rules.logs import Logs
 from checkpoint_pool.rules.rhythm import Rhythm
@@ -28,6 +28,8 @@ SETTLE_SHORT = 10.0
 """When the burst is less than the checkpoint before it."""
 LONG_WAITS = 3
 """For each burst. A job whose checkpoints have become smaller may never pause for SETTLE_SHORT."""
+AFTERMATH = 120.0
+"""For this long after a writer's death, small files are taken for the script's own, such as a count of restarts."""
 MOST_SHAPES = 8
 AFTER_SAVE = "it was written after the last save"
 
@@ -45,9 +47,8 @@ class _Interruption:
     """The burst as it was when one of its writers last died."""
 
     closed: float
-    """The ctime of what that writer had closed last."""
+    """The ctime of the last file that any dead writer had closed."""
     newest: float
-    largest: str
 
 
 class Writes:
@@ -82,6 +83,9 @@ class Writes:
 
     def is_appended(self, file: File) -> bool:
         return self._logs.is_appended(file)
+
+    def is_ignored(self, path: str) -> bool:
+        return self._knowledge.ignore.covers(path)
 
     def opened(self, file: File, appending: bool) -> None:
         if appending and file.size == 0 and not self.is_appended(file):
@@ -150,7 +154,7 @@ class Writes:
     def removed(self, now: float, path: str, exists: Exists) -> None:
         """The path was deleted, or renamed to another."""
         self._vacated = path
-        if self._knowledge.ignore.covers(path):
+        if self.is_ignored(path):
             return
         self.anything = True
         self._rhythm.removed(path)
@@ -274,7 +278,7 @@ class Writes:
     def _is_side(self, file: File) -> bool:
         if self._marker.names(file.path):
             return False
-        return self.is_appended(file) or self._logs.is_trajectory(file) or self._knowledge.ignore.covers(file.path)
+        return self.is_appended(file) or self._logs.is_trajectory(file) or self.is_ignored(file.path)
 
     def _stir(self, now: float) -> None:
         self._pauses += self.began is not None and self.began < now and now - self.last >= SETTLE
@@ -312,7 +316,7 @@ class Writes:
                 self._burst.put(moved)
 
     def _note_name(self, file: File) -> None:
-        if not self._knowledge.unfinished.names(file.path) or self._knowledge.ignore.covers(file.path):
+        if not self._knowledge.unfinished.names(file.path) or self.is_ignored(file.path):
             self._unfinished.pop(file.id, None)
             return
         if file.id not in self._unfinished:
@@ -327,7 +331,8 @@ class Writes:
         if death is None:
             return
         if self._burst and death.last.ctime >= self._since:
-            self._interrupted = _Interruption(death.last.ctime, self._burst.newest(), self._burst.largest_kind())
+            closed = max(death.last.ctime, self._interrupted.closed if self._interrupted else 0)
+            self._interrupted = _Interruption(closed, self._burst.newest())
             self.changes += 1
         for file, why in death.suspects:
             self._suspect(file, why)
@@ -394,11 +399,11 @@ class Writes:
         then = self._interrupted
         if then is None or self._is_vouched() or not self._is_short(then.closed):
             return False
-        if self._burst.newest() < then.newest + SETTLE:
-            return True
-        # Another attempt takes its place, but a count of restarts that the script keeps does not.
-        later = self._burst.since(then.newest + SETTLE)
-        return not later.has_kind(then.largest) and later.size < 0.9 * (self._burst.size - later.size)
+        after = self._burst.newest() - then.newest
+        if not SETTLE <= after < AFTERMATH:
+            return after < SETTLE
+        later = self._burst.since(then.newest + SETTLE).size
+        return later < min(SMALL, self._burst.size - later)
 
     def _marker_obstacle(self, unclosed: Sequence[File], open_ids: set[bytes]) -> str | None:
         if not self._burst.ends_with(self._marker):
