@@ -2,241 +2,38 @@
 
 import itertools
 import signal
-from dataclasses import dataclass
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from unit.writing import (
+    EXIT_1,
+    EXIT_255,
+    INT,
+    KILL,
+    STOPS,
+    TORN,
+    WRITERS,
+    Job,
+    after_one,
+    checkpoint,
+    in_place,
+    old_one_moved_aside,
+    renamed_into_place,
+    several_files,
+    several_renamed,
+    through_mmap,
+)
 
 from checkpoint_pool.config import Application
-from checkpoint_pool.model.files import File, OpenFile
+from checkpoint_pool.model.files import File
 from checkpoint_pool.model.series import Files
 from checkpoint_pool.model.units import MIB
 from checkpoint_pool.rules.applications import Knowledge
-from checkpoint_pool.rules.blame import Death
 from checkpoint_pool.rules.burst import Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
-from checkpoint_pool.rules.writes import Writes
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
-
-KILL, TERM, INT = signal.SIGKILL, signal.SIGTERM, signal.SIGINT
-EXIT_1, EXIT_255 = 1 << 8, 255 << 8
-TORN = "torn"
-KNOWLEDGE = Knowledge({})
-
-
-@dataclass(eq=False)
-class Inode:
-    id: bytes
-    path: str
-    kind: str = "file"
-    size: int = 0
-    ctime: float = 0
-    content: object = TORN
-
-
-class Job:
-    """A volume, with events delivered and snapshots taken as the agent does. A file's content is its step."""
-
-    def __init__(self, when="settled", marker="", knowledge=KNOWLEDGE, shape=None):
-        self.now = 1000.0
-        self.writes = Writes(knowledge, when, marker, shape or {}, self.now)
-        self.inodes, self.snapshots, self.obstacle, self.asked = {}, [], None, False
-        self._ids, self._ticks = itertools.count(), 0
-        self._open, self._modified, self._deaths = {}, {}, []
-
-    def _stat(self, inode):
-        return File(inode.id, inode.path, inode.size, inode.ctime, inode.kind)
-
-    def _change(self, inode):
-        self.now += 0.001
-        inode.ctime = self.now
-
-    def _exists(self, id_):
-        return any(inode.id == id_ for inode in self.inodes.values())
-
-    def _create(self, path, kind="file"):
-        inode = self.inodes[path] = Inode(b"%d" % next(self._ids), path, kind)
-        self._change(inode)
-        self.writes.written(self.now, self._stat(inode))
-
-    def mkdir(self, path):
-        self._create(path, "directory")
-
-    def open(self, path, mode="write", pid=1, truncate=True):
-        if path not in self.inodes:
-            self._create(path)
-        inode = self.inodes[path]
-        if (mode == "append") != self.writes.is_appended(self._stat(inode)):
-            self._deliver()
-            self.writes.opened(self._stat(inode), mode == "append")
-        self._open[inode] = (pid, mode)
-        if mode == "write" and truncate and inode.size:
-            self.write(path, -inode.size)
-
-    def write(self, path, growth=MIB, content=TORN):
-        inode = self.inodes[path]
-        inode.size += growth
-        inode.content = content
-        self._change(inode)
-        if self._open[inode][1] != "mmap":
-            self._modified[inode] = None
-
-    def close(self, path, exiting=False):
-        inode = self.inodes[path]
-        self.writes.closed(self.now, self._stat(inode), self._open.pop(inode)[0], exiting)
-
-    def put(self, path, content, size=2 * MIB, pid=1, mode="write", exiting=False):
-        self.open(path, mode, pid)
-        self.write(path, size, content)
-        self.close(path, exiting)
-
-    def _within(self, path):
-        return [each for each in self.inodes if each == path or each.startswith(path + "/")]
-
-    def rename(self, old, new):
-        for path in self._within(old):
-            inode = self.inodes.pop(path)
-            inode.path = new + path.removeprefix(old)
-            self.inodes[inode.path] = inode
-        self._change(self.inodes[new])
-        self.writes.removed(self.now, old, self._exists)
-        self.writes.renamed(self.now, self._stat(self.inodes[new]))
-
-    def remove(self, path):
-        for each in self._within(path):
-            del self.inodes[each]
-        self.writes.removed(self.now, path, self._exists)
-
-    def die(self, status, pid=1, reported_first=False):
-        if reported_first:
-            self.writes.died(self.now, pid, status)
-        else:
-            self._deaths.append((pid, status))
-        for inode, (owner, _) in list(self._open.items()):
-            if owner == pid:
-                self.close(inode.path, exiting=True)
-
-    def requeue(self):
-        self._deliver()
-        self.writes.requeued_itself(self.now, self.now)
-
-    def _deliver(self):
-        for inode in self._modified:
-            if self._exists(inode.id):
-                self.writes.written(self.now, self._stat(inode))
-        for death in self._deaths:
-            self.writes.died(self.now, *death)
-        self._modified, self._deaths = {}, []
-
-    def _open_files(self):
-        return [OpenFile(self._stat(inode), mode) for inode, (_, mode) in self._open.items()]
-
-    def wait(self, seconds, each_second=None):
-        for _ in range(round(seconds * 10)):
-            self.now += 0.1
-            self._ticks += 1
-            if each_second and self._ticks % 10 == 0:
-                each_second()
-            self._deliver()
-            if self._ticks % 30 == 0 and self.now - self.writes.last < 3:
-                self.writes.note_open(self._open_files())
-            if self.writes.ripe(self.now, self.asked):
-                self.obstacle = self.writes.obstacle(self._open_files(), self._exists)
-                if not self.obstacle and self.writes.ripe(self.now, self.asked):
-                    self.save()
-
-    def save(self):
-        self._deliver()
-        self.snapshots.append({path: each.content for path, each in self.inodes.items() if each.kind == "file"})
-        self.now += 0.001
-        return self.writes.taken(self.now)
-
-    def end(self, status):
-        self._deliver()
-        return self.writes.last_state(status, self.asked, self._open_files(), self._exists)
-
-    def history(self, path):
-        return [snapshot.get(path) for snapshot in self.snapshots]
-
-
-# Each writer yields wherever it can be stopped with its checkpoint unfinished.
-
-
-def in_place(job, step):
-    job.open("model.bin")
-    job.write("model.bin")
-    yield
-    job.write("model.bin", content=step)
-    job.close("model.bin")
-
-
-def renamed_into_place(job, step):
-    job.open("model.tmp")
-    job.write("model.tmp")
-    yield
-    job.write("model.tmp", content=step)
-    job.close("model.tmp")
-    job.rename("model.tmp", "model.bin")
-
-
-def through_mmap(job, step):
-    job.open("model.bin", "mmap")
-    job.write("model.bin", 2 * MIB - job.inodes["model.bin"].size)
-    yield
-    job.write("model.bin", 0, step)
-    job.close("model.bin")
-
-
-def several_files(job, step):
-    for path in ("model.bin", "shard-0.bin", "shard-1.bin"):
-        job.open(path)
-        job.write(path)
-        yield
-        job.write(path, content=step)
-        job.close(path)
-        if path != "shard-1.bin":
-            yield
-
-
-def several_renamed(job, step):
-    job.put("draft", step)
-    job.rename("draft", "model.bin")
-    yield
-    job.put("draft", step)
-    job.rename("draft", "optimizer.bin")
-
-
-def old_one_moved_aside(job, step):
-    if "model.bin" in job.inodes:
-        job.rename("model.bin", "model.bin.bak")
-        yield
-    yield from in_place(job, step)
-    job.remove("model.bin.bak")
-
-
-WRITERS = {
-    in_place: 1,
-    renamed_into_place: 1,
-    through_mmap: 1,
-    several_files: 5,
-    several_renamed: 1,
-    old_one_moved_aside: 2,
-}
-STOPS = [(writer, stop) for writer, stops in WRITERS.items() for stop in range(1, stops + 1)]
-
-
-def checkpoint(job, writer, step, pause=0.0, each_second=None):
-    for _ in writer(job, step):
-        job.wait(pause, each_second)
-
-
-def after_one(writer=in_place, **options):
-    job = Job(**options)
-    checkpoint(job, writer, 1)
-    job.wait(15)
-    return job
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -866,176 +663,6 @@ def test_a_snapshot_that_fails_is_taken_again():
     assert job.writes.shape() == {"model.bin": Files(1, 2 * MIB), "extra": Files(1, 5)}
     job.wait(6)
     assert len(job.snapshots) == 2
-
-
-@pytest.mark.parametrize("when", ["settled", "request"])
-@pytest.mark.parametrize("status", [TERM, KILL, EXIT_1, EXIT_255])
-def test_a_job_that_saves_and_requeues_itself_resumes_from_that_save(when, status):
-    job = after_one(several_files, when=when)
-    job.put("model.bin", 2)
-    job.requeue()
-    job.put("requeued.txt", "log", mode="append")
-    job.die(status)
-    assert job.end(status).kind == "checkpoint"
-
-
-def test_a_requeue_does_not_excuse_a_writer_that_was_dying_already():
-    job = after_one(several_files)
-    job.put("model.bin", TORN, exiting=True)
-    job.requeue()
-    job.die(KILL)
-    assert job.end(TERM).detail == "model.bin was cut short: its writer was killed"
-
-
-def test_nor_one_that_was_killed_between_files():
-    job = after_one(several_files)
-    job.put("model.bin", 2)
-    job.die(KILL)
-    job.requeue()
-    assert job.end(TERM).detail == "a writer died after only part of what was written last time"
-
-
-@pytest.mark.parametrize("heard_first", [True, False])
-@pytest.mark.parametrize(("whole", "kind"), [(True, "checkpoint"), (False, "passed-over")])
-def test_nor_one_on_another_node_whenever_that_is_heard(whole, kind, heard_first):
-    job = after_one(several_files)
-    if whole:
-        list(several_files(job, 2))
-    else:
-        job.put("model.bin", 2)
-    events = [lambda: job.writes.died_elsewhere(Death(job.writes.latest(), [])), job.requeue]
-    for event in events if heard_first else reversed(events):
-        event()
-    assert job.end(TERM).kind == kind
-
-
-@pytest.mark.parametrize("requeues", [True, False])
-def test_a_small_file_that_the_script_writes_later_does_not_complete_a_dead_writers_save(requeues):
-    job = after_one(several_files)
-    job.put("model.bin", 2)
-    job.die(KILL)
-    job.wait(6)
-    job.put("restarts", 1, size=2, pid=2)
-    if requeues:
-        job.requeue()
-    else:
-        job.wait(30)
-    assert len(job.snapshots) == 1
-    assert job.end(TERM).detail == "a writer died after only part of what was written last time"
-
-
-def weights_and(*others):
-    def write(job, step):
-        job.put("model.bin", step, size=100 * MIB)
-        for path in others:
-            job.put("new", step, size=200)
-            job.rename("new", path.format(hash="abcdef"[step]))
-        yield
-
-    return write
-
-
-@pytest.mark.parametrize("pause", [0, 6])
-def test_nor_does_it_stand_in_for_the_small_file_that_is_missing(pause):
-    job = after_one(weights_and("state.json"))
-    checkpoint(job, weights_and(), 2)
-    job.die(KILL)
-    job.wait(pause)
-    job.put("restarts", 1, size=2, pid=2)
-    job.wait(30)
-    assert len(job.snapshots) == 1
-
-
-def test_but_a_dead_writers_own_files_do_when_their_names_hold_a_hash():
-    job = after_one(weights_and("{hash}.json"))
-    checkpoint(job, weights_and("{hash}.json"), 2)
-    job.die(EXIT_255)
-    job.wait(30)
-    assert len(job.snapshots) == 2
-
-
-@pytest.mark.parametrize("killed", [(1, 2), (2, 1)])
-@pytest.mark.parametrize("size", [200, 2 * MIB])
-def test_and_so_do_those_of_several_ranks_in_whichever_order_they_die(size, killed):
-    def ranks(job, step):
-        job.put("meta.json", step, size=200)
-        for pid in (1, 2):
-            job.put(f"{'abc'[step]}{'xyz'[pid]}.data", step, size=size, pid=pid)
-        yield
-
-    job = after_one(ranks)
-    checkpoint(job, ranks, 2)
-    for pid in killed:
-        job.die(TERM, pid)
-    assert job.end(TERM).kind == "checkpoint"
-
-
-@pytest.mark.parametrize(("size", "kept"), [(2 * MIB, 5), (200, 2)])
-def test_a_helper_that_fails_costs_a_job_with_a_small_state_two_minutes_at_most(size, kept):
-    job = Job()
-    job.put("state.bin", 1, size=size)
-    job.put("best.bin", 1, size=50 * MIB)
-    job.wait(15)
-    job.put("state.bin", 2, size=size)
-    job.put("export.bin", 2, size=10 * MIB, pid=2)
-    job.die(EXIT_255, pid=2)
-    for step in range(3, 8):
-        job.wait(35)
-        job.put("state.bin", step, size=size)
-    job.wait(35)
-    assert len(job.snapshots) == 1 + kept
-
-
-def test_a_retry_that_rewrites_only_its_settings_is_not_another_attempt():
-    job = after_one(weights_and("config.json", "optim.bin"))
-    checkpoint(job, weights_and("config.json"), 2)
-    job.die(KILL)
-    job.wait(20)
-    job.put("config.json", 2, size=200, pid=2)
-    job.wait(30)
-    assert len(job.snapshots) == 1
-
-
-@pytest.mark.parametrize(("path", "size"), [("model.bin", 1), ("next-stage.bin", 2 * MIB)])
-def test_but_another_attempt_takes_its_place_though_it_is_smaller_than_the_last_checkpoint(path, size):
-    job = after_one(several_files)
-    job.put("model.bin", 2)
-    job.die(KILL)
-    job.wait(6)
-    job.put(path, 3, size=size, pid=2)
-    job.wait(30)
-    assert len(job.snapshots) == 2
-
-
-def test_a_requeue_that_is_heard_late_vouches_only_for_what_came_before_it():
-    def heard_after(meanwhile):
-        job = after_one(several_files)
-        job.put("model.bin", 2)
-        if meanwhile == "kill":
-            job.open("extra.bin", pid=2)
-        at = job.now
-        job.now += 1
-        if meanwhile == "kill":
-            job.die(KILL, pid=2)
-        if meanwhile == "write":
-            job.put("model.bin", 3)
-        job.writes.requeued_itself(at, at)
-        job.die(EXIT_1)
-        return job.end(TERM)
-
-    assert heard_after("nothing").kind == "checkpoint"
-    assert heard_after("kill").detail == "extra.bin was cut short: its writer was killed"
-    assert heard_after("write").kind == "passed-over"
-
-
-def test_a_requeue_vouches_for_nothing_that_is_unfinished_or_comes_later():
-    job = after_one(several_files)
-    job.open("model.bin", pid=2)
-    job.requeue()
-    job.die(KILL, pid=2)
-    assert job.end(KILL).detail == "model.bin was cut short: its writer was killed"
-    job.put("model.bin", 3)
-    assert job.end(KILL).kind == "passed-over"
 
 
 @seeded
