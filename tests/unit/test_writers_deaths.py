@@ -49,7 +49,7 @@ def test_nor_one_that_was_killed_between_files():
 def test_nor_one_on_another_node_whenever_that_is_heard(whole, kind, heard_first):
     job = after_one(several_files)
     if whole:
-        list(several_files(job, 2))
+        checkpoint(job, several_files, 2)
     else:
         job.put("model.bin", 2)
     events = [lambda: job.writes.died_elsewhere(Death(job.writes.latest(), [])), job.requeue]

@@ -153,20 +153,16 @@ class Job:
 # Each writer yields wherever it can be stopped with its checkpoint unfinished.
 
 
-def in_place(job, step):
-    job.open("model.bin")
-    job.write("model.bin")
+def in_place(job, step, path="model.bin"):
+    job.open(path)
+    job.write(path)
     yield
-    job.write("model.bin", content=step)
-    job.close("model.bin")
+    job.write(path, content=step)
+    job.close(path)
 
 
 def renamed_into_place(job, step):
-    job.open("model.tmp")
-    job.write("model.tmp")
-    yield
-    job.write("model.tmp", content=step)
-    job.close("model.tmp")
+    yield from in_place(job, step, "model.tmp")
     job.rename("model.tmp", "model.bin")
 
 
@@ -180,11 +176,7 @@ def through_mmap(job, step):
 
 def several_files(job, step):
     for path in ("model.bin", "shard-0.bin", "shard-1.bin"):
-        job.open(path)
-        job.write(path)
-        yield
-        job.write(path, content=step)
-        job.close(path)
+        yield from in_place(job, step, path)
         if path != "shard-1.bin":
             yield
 
