@@ -8,8 +8,7 @@ from driver import until
 TRAIN = """
 if first; then
     stat -c 'owner %U mode %a' . && findmnt -no FSTYPE,OPTIONS .
-    head -c 20M /dev/urandom > model
-    echo "wrote $(sha256sum < model) in $CHECKPOINT_DIR, restored '$CHECKPOINT_RESTORED'"
+    echo "wrote $(head -c 20M /dev/urandom | tee model | sha256sum) in $CHECKPOINT_DIR, restored '$CHECKPOINT_RESTORED'"
     sckpt save
     echo half-written > model && sync model
     echo working
@@ -94,7 +93,7 @@ def test_writes_go_on_when_one_of_two_paths_is_cut(cluster, lab):
         until [ -e ~/cut-$SLURM_JOB_ID ]; do write; done
         for each in 1 2 3; do write; done
         dd if=data bs=1M iflag=direct status=none | cmp - /tmp/$SLURM_JOB_ID
-        sckpt save --wait
+        sckpt save --wait; echo saved
         await mended
         """,
         "--nodelist=n1",
@@ -102,7 +101,9 @@ def test_writes_go_on_when_one_of_two_paths_is_cut(cluster, lab):
     job.says("writing")
     lab.cut("n1", "a")
     (lab.home / "user1" / f"cut-{job.id}").touch()
-    job.says(f"{job.id}@1")
+    # While the read waits for the other path, the writes may settle and take the first number.
+    job.says("saved")
+    assert job.checkpoints("good")[-1]["reason"] == "save"
     assert sorted(cluster.sh("n1", "cat /sys/class/nvme/*/state").split())[0] != "live"
 
     lab.mend("n1", "a")

@@ -20,7 +20,7 @@ class TestCommands:
     @pytest.fixture(scope="class")
     @classmethod
     def job(cls, shared_cluster):
-        job = shared_cluster.submit(TREE)
+        job = shared_cluster.submit(TREE, "--checkpoint-when=request")
         job.ends()
         return job
 
