@@ -244,9 +244,12 @@ class Cluster:
 
     def keeps_its_promises(self, look=None, seconds=120):
         """Once it has come to rest. What one test has left broken is not held against the next."""
-        deadline = time.monotonic() + seconds
-        while (found := set(checker.broken((look or self.facts)())) - _reported) and time.monotonic() < deadline:
-            time.sleep(0.5)
+        began = time.monotonic()
+        while found := set(checker.broken((look or self.facts)())) - _reported:
+            if (waited := time.monotonic() - began) >= seconds:
+                break
+            # A look keeps every guest busy, which starves the work that is waited for.
+            time.sleep(min(max(0.5, waited / 2 - 10), 30, seconds - waited))
         _reported.update(found)
         assert not found, "\n".join(sorted(found))
 
