@@ -44,10 +44,12 @@ class TestShared:
         lab.kill(victim)
 
         job.ends()
-        assert job.output.count(f"\n{job.id}@1") == 2, job.output
+        # The shards may settle while the second `srun` starts, and take the first number.
+        *_, saved, last = job.checkpoints()
+        assert job.output.count(f"\n{saved['ref']}") == 2, job.output
         for node in ("n3", "n4"):
             assert f"{node} sees step 1 of 0 step 1 of 1\n" in job.output
-        assert [each["state"] for each in job.checkpoints()] == ["good", "passed-over"]
+        assert (saved["state"], saved["reason"], last["state"]) == ("good", "save", "passed-over")
         assert job.story()["summary"]["failures"] == 1
         assert nothing_drained(cluster)
 
@@ -142,6 +144,7 @@ class TestPerNode:
             """,
             "--nodes=2",
             PER_NODE,
+            "--checkpoint-when=request",
             pool="safe",
         )
         job.says("written")
