@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from checkpoint_pool.adapters import tasks
 from checkpoint_pool.adapters.freezer import FREEZE_LIMIT
 from checkpoint_pool.agent.crew import Crew
+from checkpoint_pool.agent.questions import Question, Questions
 from checkpoint_pool.agent.volume import POLL, Volume
 from checkpoint_pool.errors import Failure, Refused, Unavailable
 from checkpoint_pool.model.crew import Sight
@@ -34,15 +35,6 @@ timings = Tally()
 
 
 @dataclass
-class _Question:
-    """The job has been sent its signal."""
-
-    asked: float
-    label: str
-    answer: asyncio.Future[int]
-
-
-@dataclass
 class _Saved:
     checkpoint: Checkpoint
     covers: float
@@ -58,7 +50,7 @@ class Saver:
         self._guests = () if self._record.ranked else self._record.others
         self.lock = asyncio.Lock()
         self._last_save: _Saved | None = None
-        self._question: _Question | None = None
+        self._questions = Questions(patience)
         self._newest = 0
         self._written_elsewhere = 0.0
         self._nudged = False
@@ -82,7 +74,7 @@ class Saver:
             # Saves that arrive together, as those of a job's ranks do, make one checkpoint.
             last = self._last_save
             if last and last.covers >= arrived and last.checkpoint.label == call.label:
-                return last.checkpoint
+                return self._answered(self._questions.before(arrived), last.checkpoint)
             if self._record.others:
                 await asyncio.sleep(arrived + GATHERING - time.monotonic())
             try:
@@ -94,9 +86,8 @@ class Saver:
                 raise Unavailable(
                     f"no checkpoint was made: {error}. The job can go on, and save again when that is back"
                 ) from None
-        assert checkpoint
-        self._answered(checkpoint)
-        return checkpoint
+            assert checkpoint
+            return self._answered(self._questions.before(arrived), checkpoint)
 
     async def ripe(self, call: Ripe) -> None:
         self._nudged = True
@@ -111,10 +102,9 @@ class Saver:
         watcher, blocked_for = self._volume.watcher, 0.0
         while watcher:
             await self._volume.pause(blocked_for)
-            question = self._question
-            if question and self._ranks:
+            if self._questions.newest and self._ranks:
                 self._volume.stirred.set()
-            elif not (self._nudged or watcher.is_ripe(question is not None and watcher.writes.last > question.asked)):
+            elif not (self._nudged or watcher.is_ripe(bool(self._questions.before(watcher.writes.last)))):
                 blocked_for = 0
                 continue
             self._nudged = False
@@ -134,7 +124,8 @@ class Saver:
 
     async def _look(self) -> dict[str, Sight]:
         """The others come first, since what they tell changes what the leader sees."""
-        call = Look(time.monotonic() - self._question.asked if self._question else None)
+        since = self._questions.since
+        call = Look(None if since is None else time.monotonic() - since)
         others = await self._hear(await self._crew.ask(self._record.others, call))
         sights = {self._record.node: await self._volume.look(call)} | others
         self._note_obstacle(groups.obstacle(sights))
@@ -142,24 +133,23 @@ class Saver:
 
     async def _take_if_ripe(self, when: str) -> Checkpoint | None:
         async with self.lock:
-            question, sights = self._question, await self._look()
+            sights = await self._look()
             if self._obstacle or not groups.is_ripe(sights):
                 return None
-            if question is None or self._last_write <= question.asked:
-                return await self._take(when, "", sights)
-            if checkpoint := await self._take("signal", question.label, sights):
-                self._answered(checkpoint)
-            return checkpoint
+            # A signal that came after the last write, or comes during the snapshot, has a write of its own to come.
+            questions = self._questions.before(self._last_write)
+            label = next((each.label for each in reversed(questions) if each.label), "")
+            checkpoint = await self._take("signal" if questions else when, label, sights)
+            return checkpoint and self._answered(questions, checkpoint)
 
     def expect(self, label: str) -> None:
-        if self._question is None:
-            self._question = _Question(time.monotonic(), label, asyncio.get_running_loop().create_future())
-            self._volume.asked_at = self._question.asked
-            self._volume.stirred.set()
+        self._questions.ask(label, self._last_write)
+        self._volume.asked_at = self._questions.since
+        self._volume.stirred.set()
 
     async def answer(self) -> int:
-        """The number of the checkpoint that the signal caused, or 0 if the job wrote and then ended."""
-        question = self._question
+        """The number of the checkpoint that the newest signal caused, or 0 if the job wrote and then ended."""
+        question = self._questions.newest
         if question is None:
             return self._newest
         try:
@@ -167,19 +157,22 @@ class Saver:
                 last = self._last_write
                 if self.over and last > question.asked:
                     return 0
-                if self.over or time.monotonic() - max(last, question.asked) > self._patience:
+                if self.over or self._questions.is_overdue(question, last):
                     waited = show_time(time.monotonic() - question.asked)
-                    raise Refused(self._obstacle if last > question.asked else f"it wrote nothing in {waited}")
+                    if last > question.asked:
+                        raise Refused(self._obstacle or f"the snapshot of its write was not finished in {waited}")
+                    raise Refused(f"it wrote nothing in {waited}")
                 await asyncio.wait([question.answer], timeout=1)
             return question.answer.result()
         finally:
-            if self._question is question and not self.over:
-                self._question = self._volume.asked_at = None
+            if not self.over:
+                self._questions.drop(question)
+                self._volume.asked_at = self._questions.since
 
-    def _answered(self, checkpoint: Checkpoint) -> None:
-        if self._question:
-            self._question.answer.set_result(checkpoint.number)
-            self._question = self._volume.asked_at = None
+    def _answered(self, questions: list[Question], checkpoint: Checkpoint) -> Checkpoint:
+        self._questions.answer(questions, checkpoint.number)
+        self._volume.asked_at = self._questions.since
+        return checkpoint
 
     async def take_when_quiet(self, label: str) -> int:
         """For `sckpt save JOB`, when the job has no signal."""

@@ -50,7 +50,7 @@ class Volume(Part):
         self.tending: Tending | None = None
         self.stirred = asyncio.Event()
         self.asked_at: float | None = None
-        """When the job was last sent its signal, if that is still unanswered."""
+        """When the job was sent the oldest signal that is still unanswered."""
         self._freezing = AsyncExitStack()
         self._freezer: Freezer | None = None
         self._taken: tuple[Shape, float, Callable[[], None]] | None = None

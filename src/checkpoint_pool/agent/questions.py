@@ -1,0 +1,46 @@
+"""The signals that a job has been sent, each until a checkpoint holds a write that followed it."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class Question:
+    asked: float
+    label: str
+    answer: asyncio.Future[int] = field(default_factory=asyncio.Future)
+
+
+class Questions:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._open: list[Question] = []
+
+    @property
+    def since(self) -> float | None:
+        return self._open[0].asked if self._open else None
+
+    @property
+    def newest(self) -> Question | None:
+        return self._open[-1] if self._open else None
+
+    def ask(self, label: str, last_write: float) -> None:
+        # Nobody waits for a question whose signal could not be sent.
+        self._open = [each for each in self._open if not self.is_overdue(each, last_write)]
+        self._open.append(Question(time.monotonic(), label))
+
+    def is_overdue(self, question: Question, last_write: float) -> bool:
+        return time.monotonic() - max(last_write, question.asked) > self._patience
+
+    def before(self, moment: float) -> list[Question]:
+        return [each for each in self._open if each.asked < moment]
+
+    def answer(self, questions: list[Question], number: int) -> None:
+        for each in questions:
+            each.answer.set_result(number)
+            self.drop(each)
+
+    def drop(self, question: Question) -> None:
+        if question in self._open:
+            self._open.remove(question)
