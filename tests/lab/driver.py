@@ -18,11 +18,12 @@ STORES = ["store1", "store2"]
 HOSTS = ["head", *STORES, *NODES]
 FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
 
-# `await NAME` waits for the test's `job.go(NAME)`. `first` is true in a job's first run.
+# `await NAME` waits for the test's `job.go(NAME)`. `first` is true the first time that the script runs, which is not
+# the job's first start if that one was turned back.
 PRELUDE = """#!/bin/bash
 exec 9<> <(:)
 await() { until [ -e "$FLAGS.$1" ]; do read -t 0.3 -u 9 || true; done; }
-first() { [ -z "$SLURM_RESTART_COUNT" ]; }
+if [ -e "$FLAGS.ran-$SLURM_JOB_ID" ]; then first() { false; }; else first() { true; }; : > "$FLAGS.ran-$SLURM_JOB_ID"; fi
 cd "${CHECKPOINT_DIR:-.}"
 """
 
@@ -61,6 +62,11 @@ class Job:
 
     def says(self, text, times=1, seconds=120):
         until(lambda: self.output.count(text) >= times, lambda: f"{text!r} from {self.describe()}", seconds)
+
+    def started(self):
+        """Many starts at once can time out on an emulated node."""
+        self.says("is a new, empty volume")
+        return self
 
     def field(self, name):
         return self.cluster.sh("head", f"squeue -h -r -t all -j {self.id} -O {name}:").strip()

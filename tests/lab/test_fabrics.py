@@ -7,7 +7,7 @@ from checkpoint_pool.lab import installation
 
 STORY = """
 first || { srun --ntasks-per-node=1 bash -c 'echo "found $(sha256sum < $CHECKPOINT_DIR/model)"'; await end; exit; }
-head -c 4M /dev/urandom > model; echo "wrote $(sha256sum < model)"; sckpt save; await never
+echo "wrote $(head -c 4M /dev/urandom | tee model | sha256sum)"; sckpt save; await never
 """
 
 

@@ -62,7 +62,7 @@ def test_a_corrupt_newest_checkpoint_falls_back_and_none_good_holds_the_job(clus
     if first; then for step in 1 2; do echo "step $step" > state$step; sckpt save; done; echo saved; await never; fi
     echo "found:" *
     """
-    job, hopeless = cluster.submit(script), cluster.submit(script)
+    job, hopeless = (cluster.submit(script, "--checkpoint-when=request") for _ in range(2))
     for each in (job, hopeless):
         each.says("saved")
     cluster.corrupt(job, 2, "state2")

@@ -45,7 +45,8 @@ class TestShared:
 
         job.ends()
         # The shards may settle while the second `srun` starts, and take the first number.
-        *_, saved, last = job.checkpoints()
+        *earlier, saved, last = job.checkpoints()
+        assert [(each["state"], each["reason"]) for each in earlier] in ([], [("good", "settled")])
         assert job.output.count(f"\n{saved['ref']}") == 2, job.output
         for node in ("n3", "n4"):
             assert f"{node} sees step 1 of 0 step 1 of 1\n" in job.output

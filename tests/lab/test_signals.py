@@ -15,18 +15,19 @@ class TestSignals:
     @pytest.fixture(scope="class")
     @classmethod
     def jobs(cls, shared_cluster):
-        shared_cluster.configure(["n1"], signal_patience="10s")
+        # Only the deaf job meets this patience, since a busy store can take longer over a snapshot.
+        shared_cluster.configure(["n2"], signal_patience="10s")
 
         def submit(body, *options):
-            return shared_cluster.submit(body, "--exclude=n2", *options)
+            return shared_cluster.submit(body, "--exclude=n2", *options).started()
 
         return {
             "asked": submit(ANSWERING, SIGNAL, "--checkpoint-when=request"),
-            "every": submit(ANSWERING, SIGNAL, "--checkpoint-every=15s", "--checkpoint-keep=100"),
             "limit": submit(ANSWERING, f"{SIGNAL}@45", "--time=10", "--checkpoint-continue=1"),
-            "deaf": submit("trap '' USR1; echo 1 > state; await never", SIGNAL),
+            "deaf": shared_cluster.submit("trap '' USR1; echo 1 > state; await never", SIGNAL, "--nodelist=n2"),
             "slurm": submit(ANSWERING),
             "plain": submit("echo 1 > state; echo ready; await never", "--checkpoint-when=request"),
+            "every": submit(ANSWERING, SIGNAL, "--checkpoint-every=20s", "--checkpoint-keep=100"),
         }
 
     def test_save_job_sends_the_signal_and_waits_for_the_write(self, shared_cluster, jobs):
@@ -56,9 +57,12 @@ class TestSignals:
         job.has(1)
         assert shared_cluster.read(job.id, "state") == "1\n"
 
-    def test_every_sends_it_on_a_schedule(self, jobs):
-        jobs["every"].has(2)
-        assert {each["reason"] for each in jobs["every"].checkpoints()} == {"signal"}
+    def test_every_sends_it_on_a_schedule(self, shared_cluster, jobs):
+        job = jobs["every"]
+        job.has(2, seconds=120)
+        shared_cluster.sh("head", f"scancel {job.id}")
+        job.ends("CANCELLED")
+        assert [each["reason"] for each in job.checkpoints()[:2]] == ["signal", "signal"]
 
     def test_it_comes_before_the_time_limit_and_the_job_continues(self, jobs):
         job = jobs["limit"]

@@ -44,12 +44,6 @@ def found(job):
     return re.search(r"found \[(.*)\] from \[(.*)\]", job.output).groups()
 
 
-def started(job):
-    """Many starts at once can time out on an emulated node, and a job that is turned back is no longer on its `first` run."""
-    job.says("is a new, empty volume")
-    return job
-
-
 def stall_all(jobs):
     for job in jobs:
         job.has(1, seconds=120)
@@ -65,7 +59,7 @@ class TestPowerCut:
     @classmethod
     def jobs(cls, shared_cluster):
         def submit(body):
-            return started(shared_cluster.submit(body, "--exclude=n2"))
+            return shared_cluster.submit(body, "--exclude=n2").started()
 
         halfway = {name: submit(writing(name, "write 1; await go; write 2 stall")) for name in WRITERS}
         jobs = {
@@ -113,7 +107,7 @@ class TestRequeue:
     @classmethod
     def jobs(cls, shared_cluster):
         def submit(body):
-            return started(shared_cluster.submit(body, "--nodelist=n1"))
+            return shared_cluster.submit(body, "--nodelist=n1").started()
 
         halfway = {name: submit(writing(name, "write 1; await go; write 2 stall")) for name in WRITERS}
         # On a busy emulated node, printing a traceback can take longer than a close stays in doubt.
