@@ -17,7 +17,7 @@ class Mount:
         self.volume, self._controller = volume, controller
         self._dirty, self._freezer, self.dead = {}, None, False
         self.sectors, self.changes, self.open_files = 1, 0, set()
-        self.has_settled = False
+        self.has_settled, self.changed_at = False, 0.0
 
     @property
     def is_frozen(self):
@@ -38,7 +38,7 @@ class Mount:
         while self.is_frozen:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         ready = self._is_ready()
-        self._dirty[name], self.changes = content, self.changes + 1
+        self._dirty[name], self.changes, self.changed_at = content, self.changes + 1, loop.now
         if ready and dice.random() < 0.5:
             self._write_back()
 

@@ -19,7 +19,7 @@ class Watcher:
 
     def look(self, asked_at):
         if self.is_ripe(False):
-            self.writes.last = loop.now
+            self.writes.last = self._root.changed_at
         return Sight(changes=self._root.changes, dirty=self._root.changes != self._saved, ripe=self.is_ripe(False))
 
     def taken(self):

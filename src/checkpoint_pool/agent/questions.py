@@ -16,19 +16,20 @@ class Questions:
     def __init__(self, patience: float) -> None:
         self._patience = patience
         self._open: list[Question] = []
+        self.newest: Question | None = None
+        """Whether it is still open or not."""
 
     @property
     def since(self) -> float | None:
         return self._open[0].asked if self._open else None
 
-    @property
-    def newest(self) -> Question | None:
-        return self._open[-1] if self._open else None
+    def ask(self, label: str) -> None:
+        self.newest = Question(time.monotonic(), label)
+        self._open.append(self.newest)
 
-    def ask(self, label: str, last_write: float) -> None:
-        # Nobody waits for a question whose signal could not be sent.
+    def expire(self, last_write: float) -> None:
+        """Also those for which nobody waits, as when the signal could not be sent."""
         self._open = [each for each in self._open if not self.is_overdue(each, last_write)]
-        self._open.append(Question(time.monotonic(), label))
 
     def is_overdue(self, question: Question, last_write: float) -> bool:
         return time.monotonic() - max(last_write, question.asked) > self._patience
@@ -39,8 +40,4 @@ class Questions:
     def answer(self, questions: list[Question], number: int) -> None:
         for each in questions:
             each.answer.set_result(number)
-            self.drop(each)
-
-    def drop(self, question: Question) -> None:
-        if question in self._open:
-            self._open.remove(question)
+        self._open = [each for each in self._open if not each.answer.done()]

@@ -51,7 +51,7 @@ class Saver:
         self.lock = asyncio.Lock()
         self._last_save: _Saved | None = None
         self._questions = Questions(patience)
-        self._newest = 0
+        self._newest, self._newest_at = 0, 0.0
         self._written_elsewhere = 0.0
         self._nudged = False
         self._obstacle: str | None = None
@@ -102,7 +102,8 @@ class Saver:
         watcher, blocked_for = self._volume.watcher, 0.0
         while watcher:
             await self._volume.pause(blocked_for)
-            if self._questions.newest and self._ranks:
+            self._review_questions()
+            if self._questions.since is not None and self._ranks:
                 self._volume.stirred.set()
             elif not (self._nudged or watcher.is_ripe(bool(self._questions.before(watcher.writes.last)))):
                 blocked_for = 0
@@ -143,35 +144,36 @@ class Saver:
             return checkpoint and self._answered(questions, checkpoint)
 
     def expect(self, label: str) -> None:
-        self._questions.ask(label, self._last_write)
-        self._volume.asked_at = self._questions.since
+        self._questions.ask(label)
+        self._review_questions()
         self._volume.stirred.set()
+
+    def _review_questions(self) -> None:
+        self._questions.expire(self._last_write)
+        self._volume.asked_at = self._questions.since
 
     async def answer(self) -> int:
         """The number of the checkpoint that the newest signal caused, or 0 if the job wrote and then ended."""
         question = self._questions.newest
         if question is None:
             return self._newest
-        try:
-            while not question.answer.done():
-                last = self._last_write
-                if self.over and last > question.asked:
-                    return 0
-                if self.over or self._questions.is_overdue(question, last):
-                    waited = show_time(time.monotonic() - question.asked)
-                    if last > question.asked:
-                        raise Refused(self._obstacle or f"the snapshot of its write was not finished in {waited}")
-                    raise Refused(f"it wrote nothing in {waited}")
-                await asyncio.wait([question.answer], timeout=1)
-            return question.answer.result()
-        finally:
-            if not self.over:
-                self._questions.drop(question)
-                self._volume.asked_at = self._questions.since
+        while not question.answer.done():
+            last = self._last_write
+            if self.over and last > question.asked:
+                return 0
+            if self.over and self._newest_at > question.asked:
+                return self._newest
+            if self.over or self._questions.is_overdue(question, last):
+                waited = show_time(time.monotonic() - question.asked)
+                if last > question.asked:
+                    raise Refused(self._obstacle or f"the snapshot of its write was not finished in {waited}")
+                raise Refused(f"it wrote nothing in {waited}")
+            await asyncio.wait([question.answer], timeout=1)
+        return question.answer.result()
 
     def _answered(self, questions: list[Question], checkpoint: Checkpoint) -> Checkpoint:
         self._questions.answer(questions, checkpoint.number)
-        self._volume.asked_at = self._questions.since
+        self._review_questions()
         return checkpoint
 
     async def take_when_quiet(self, label: str) -> int:
@@ -249,7 +251,7 @@ class Saver:
         if reason == "save":
             covers = began if self._record.others else frozen_at
             self._last_save = _Saved(checkpoint, covers, {node: each.written for node, each in sights.items()})
-        self._newest, self.failed_at = checkpoint.number, None
+        self._newest, self._newest_at, self.failed_at = checkpoint.number, time.monotonic(), None
         self._note_obstacle(None)
         timings.observe("save", series.pool, time.monotonic() - began)
         log.info("job %s, series %s: checkpoint %d (%s)", series.claim.label, series.key, checkpoint.number, reason)
