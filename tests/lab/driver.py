@@ -65,7 +65,7 @@ class Job:
 
     def started(self):
         """Many starts at once can time out on an emulated node."""
-        self.says("is a new, empty volume")
+        self.says("checkpoints expire")
         return self
 
     def field(self, name):
