@@ -99,6 +99,7 @@ class TestShared:
             there 'echo 2 > new; mv new model; kill -9 $$' || scontrol requeue $SLURM_JOB_ID; await never
             """,
             "--nodes=2",
+            "--checkpoint-ignore=new",
         )
         job.has(1)
         job.go()

@@ -84,13 +84,14 @@ def weights_and(*others):
     return write
 
 
+@pytest.mark.parametrize("size", [2, 8 * MIB])
 @pytest.mark.parametrize("pause", [0, 6])
-def test_nor_does_it_stand_in_for_the_small_file_that_is_missing(pause):
+def test_nor_does_a_new_file_stand_in_for_the_one_that_is_missing(pause, size):
     job = after_one(weights_and("state.json"))
     checkpoint(job, weights_and(), 2)
     job.die(KILL)
     job.wait(pause)
-    job.put("restarts", 1, size=2, pid=2)
+    job.put("report", 1, size=size, pid=2)
     job.wait(30)
     assert len(job.snapshots) == 1
 
@@ -119,7 +120,7 @@ def test_and_so_do_those_of_several_ranks_in_whichever_order_they_die(size, kill
     assert job.end(TERM).kind == "checkpoint"
 
 
-@pytest.mark.parametrize(("size", "kept"), [(2 * MIB, 5), (200, 2)])
+@pytest.mark.parametrize(("size", "kept"), [(10 * MIB, 5), (2 * MIB, 2), (200, 2)])
 def test_a_helper_that_fails_costs_a_job_with_a_small_state_two_minutes_at_most(size, kept):
     job = Job()
     job.put("state.bin", 1, size=size)
@@ -135,12 +136,13 @@ def test_a_helper_that_fails_costs_a_job_with_a_small_state_two_minutes_at_most(
     assert len(job.snapshots) == 1 + kept
 
 
-def test_a_retry_that_rewrites_only_its_settings_is_not_another_attempt():
+@pytest.mark.parametrize("size", [200, 2 * MIB, 30 * MIB])
+def test_a_retry_that_rewrites_only_its_settings_is_not_another_attempt(size):
     job = after_one(weights_and("config.json", "optim.bin"))
     checkpoint(job, weights_and("config.json"), 2)
     job.die(KILL)
     job.wait(20)
-    job.put("config.json", 2, size=200, pid=2)
+    job.put("config.json", 2, size=size, pid=2)
     job.wait(30)
     assert len(job.snapshots) == 1
 

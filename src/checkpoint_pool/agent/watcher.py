@@ -112,7 +112,7 @@ class Watcher(Lookout):
         if file and (file.ctime < died or not casualty.path):
             self.writes.died_elsewhere(Death(file, [(file, casualty.why)] if casualty.why else []))
         # It may have put that file in place under another name, and died before the next.
-        elif not (file or self.writes.is_ignored(os.fsdecode(casualty.path))) and (latest := self.writes.latest(died)):
+        elif not file and (latest := self.writes.latest(died)):
             self.writes.died_elsewhere(Death(latest, []))
 
     def note_open_files(self) -> None:

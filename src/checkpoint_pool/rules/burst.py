@@ -14,7 +14,6 @@ from checkpoint_pool.model.units import MIB
 from checkpoint_pool.rules.globs import Globs
 
 MOST_KINDS = 64
-SMALL = MIB
 
 _DIGITS = re.compile(r"[0-9]+")
 
@@ -142,17 +141,17 @@ class Burst:
     def is_part_of(self, shape: Shape, until: float) -> bool:
         """It has kinds of file that the shape has, but less than the shape.
 
-        New kinds may stand in for missing ones, as when names hold a hash, but not small ones written after `until`.
+        New kinds may stand in for missing ones, as when names hold a hash, but not those written after `until`.
         """
         shared = sum(map(self.has_kind, shape))
         kinds = self._kinds.items() if self.newest() > until else ()
-        late = [tally for kind, tally in kinds if kind not in shape and tally.newest > until and tally.size < SMALL]
+        late = [tally for kind, tally in kinds if kind not in shape and tally.newest > until]
         count = sum(each.count for each in shape.values()) + sum(len(each.files) for each in late)
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
         if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
             return False
         return any(
-            (now := self.files_of(kind)).count < before.count or SMALL <= before.size > now.size / 0.9
+            (now := self.files_of(kind)).count < before.count or MIB <= before.size > now.size / 0.9
             for kind, before in shape.items()
         )
 

@@ -16,7 +16,7 @@ from checkpoint_pool.model.series import Shape, Verdict
 from checkpoint_pool.model.text import printable
 from checkpoint_pool.rules.applications import NEVER_TRAJECTORIES, Knowledge, is_backup
 from checkpoint_pool.rules.blame import CUT, Blame, Death
-from checkpoint_pool.rules.burst import MOST_KINDS, SMALL, Burst, kind_of
+from checkpoint_pool.rules.burst import MOST_KINDS, Burst, kind_of
 from checkpoint_pool.rules.globs import Globs
 from checkpoint_pool.rules.logs import Logs
 from checkpoint_pool.rules.rhythm import Rhythm
@@ -29,7 +29,7 @@ SETTLE_SHORT = 10.0
 LONG_WAITS = 3
 """For each burst. A job whose checkpoints have become smaller may never pause for SETTLE_SHORT."""
 AFTERMATH = 120.0
-"""For this long after a writer's death, small files are taken for the script's own, such as a count of restarts."""
+"""For this long after a writer's death, less than it had saved is taken for a count of restarts or a retry's settings."""
 MOST_SHAPES = 8
 AFTER_SAVE = "it was written after the last save"
 
@@ -83,9 +83,6 @@ class Writes:
 
     def is_appended(self, file: File) -> bool:
         return self._logs.is_appended(file)
-
-    def is_ignored(self, path: str) -> bool:
-        return self._knowledge.ignore.covers(path)
 
     def opened(self, file: File, appending: bool) -> None:
         if appending and file.size == 0 and not self.is_appended(file):
@@ -154,7 +151,7 @@ class Writes:
     def removed(self, now: float, path: str, exists: Exists) -> None:
         """The path was deleted, or renamed to another."""
         self._vacated = path
-        if self.is_ignored(path):
+        if self._is_ignored(path):
             return
         self.anything = True
         self._rhythm.removed(path)
@@ -275,10 +272,13 @@ class Writes:
         sequences = (globs for parts, complete, _ in self._knowledge.sequences for globs in (parts, complete))
         return Burst([self._marker, self._knowledge.complete, *sequences])
 
+    def _is_ignored(self, path: str) -> bool:
+        return self._knowledge.ignore.covers(path)
+
     def _is_side(self, file: File) -> bool:
         if self._marker.names(file.path):
             return False
-        return self.is_appended(file) or self._logs.is_trajectory(file) or self.is_ignored(file.path)
+        return self.is_appended(file) or self._logs.is_trajectory(file) or self._is_ignored(file.path)
 
     def _stir(self, now: float) -> None:
         self._pauses += self.began is not None and self.began < now and now - self.last >= SETTLE
@@ -316,7 +316,7 @@ class Writes:
                 self._burst.put(moved)
 
     def _note_name(self, file: File) -> None:
-        if not self._knowledge.unfinished.names(file.path) or self.is_ignored(file.path):
+        if not self._knowledge.unfinished.names(file.path) or self._is_ignored(file.path):
             self._unfinished.pop(file.id, None)
             return
         if file.id not in self._unfinished:
@@ -403,7 +403,7 @@ class Writes:
         if not SETTLE <= after < AFTERMATH:
             return after < SETTLE
         later = self._burst.since(then.newest + SETTLE).size
-        return later < min(SMALL, self._burst.size - later)
+        return later < 0.9 * (self._burst.size - later)
 
     def _marker_obstacle(self, unclosed: Sequence[File], open_ids: set[bytes]) -> str | None:
         if not self._burst.ends_with(self._marker):
