@@ -2,7 +2,6 @@
 
 from checkpoint_pool.model.crew import Sight
 from checkpoint_pool.model.series import Verdict
-from sim.clock import loop
 
 
 class Watcher:

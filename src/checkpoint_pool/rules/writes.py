@@ -29,7 +29,7 @@ SETTLE_SHORT = 10.0
 LONG_WAITS = 3
 """For each burst. A job whose checkpoints have become smaller may never pause for SETTLE_SHORT."""
 AFTERMATH = 120.0
-"""For this long after a writer's death, less than it had saved is taken for a count of restarts or a retry's settings."""
+"""For this long after a writer's death, less than it had saved passes for side files, such as a retry's settings."""
 MOST_SHAPES = 8
 AFTER_SAVE = "it was written after the last save"
 
