@@ -17,6 +17,8 @@ NODES = ["n1", "n2", "n3", "n4"]
 STORES = ["store1", "store2"]
 HOSTS = ["head", *STORES, *NODES]
 FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
+PATIENCE = 270
+"""Seconds. Only a failing test waits this long, and emulated guests on a busy host can need most of it."""
 
 # `await NAME` waits for the test's `job.go(NAME)`. `first` is true the first time that the script runs, which is not
 # the job's first start if that one was turned back.
@@ -31,7 +33,7 @@ _REMOVAL = re.compile(r"sckpt rm|--checkpoint-expire")
 _reported = set()
 
 
-def until(condition, what, seconds=120):
+def until(condition, what, seconds=PATIENCE):
     """Gives the condition's first true value. `what` may be a function, to describe the state at the deadline."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -60,7 +62,7 @@ class Job:
         path = self.cluster.lab.home / self.user / f"{self._files}.{self.id}.out"
         return path.read_text(errors="replace") if path.exists() else ""
 
-    def says(self, text, times=1, seconds=120):
+    def says(self, text, times=1, seconds=PATIENCE):
         until(lambda: self.output.count(text) >= times, lambda: f"{text!r} from {self.describe()}", seconds)
 
     def started(self):
@@ -85,7 +87,7 @@ class Job:
 
         until(is_held, lambda: f"a hold for {cause!r} on {self.describe()}")
 
-    def ends(self, state="COMPLETED", seconds=180):
+    def ends(self, state="COMPLETED", seconds=PATIENCE):
         """Waits until Slurm has finished the job and its series has ended."""
 
         def has_ended():
@@ -107,7 +109,7 @@ class Job:
 
         return [each for each in until(checked, "the checksums")[0] if state in (None, each["state"])]
 
-    def has(self, count, seconds=60):
+    def has(self, count, seconds=PATIENCE):
         """Waits for the checkpoint with this number."""
 
         def exists():
@@ -168,6 +170,16 @@ class Cluster:
         assert done.returncode != 0, f"{command!r} worked: {done.stdout.decode()}"
         assert b"Traceback" not in done.stderr
         return done.stderr.decode()
+
+    def warns(self, submission, text):
+        """The agent leaves out advice that Slurm is slow to give, so this may submit more than once."""
+
+        def said():
+            done = self.run("head", submission, "user1")
+            assert done.returncode == 0, done.stderr.decode()
+            return text in done.stderr.decode()
+
+        until(said, f"{text!r} from {submission!r}")
 
     def read(self, ref, path, user="user1"):
         """A file of a checkpoint."""
@@ -248,7 +260,7 @@ class Cluster:
     def leftovers(self):
         return {place: things for place, things in observer.look(self).leftovers.items() if things}
 
-    def keeps_its_promises(self, look=None, seconds=120):
+    def keeps_its_promises(self, look=None, seconds=PATIENCE):
         """Once it has come to rest. What one test has left broken is not held against the next."""
         began = time.monotonic()
         while found := set(checker.broken((look or self.facts)())) - _reported:

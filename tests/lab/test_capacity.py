@@ -113,7 +113,7 @@ class TestSmallPools:
         )
 
         until(lambda: flood.state != "PENDING" and small.run("head", f"sckpt list {flood.id}").returncode == 0, "it")
-        until(lambda: flood.events("stopped"), flood.describe, 240)
+        until(lambda: flood.events("stopped"), flood.describe)
         flood.held("it had written the most")
         (small.lab.home / "user1" / f"flooded-{victim.id}").touch()
         victim.ends()

@@ -19,7 +19,7 @@ def with_store1(cluster, **keys):
 def survives(cluster, job, nodes):
     job.has(1)
     cluster.lab.kill("n1")
-    job.says("found", nodes, seconds=180)
+    job.says("found", nodes)
     assert job.output.count(f"found {job.output.split('wrote ')[1][:64]}") == nodes
 
 

@@ -50,6 +50,7 @@ def test_a_job_resumes_on_the_spare_partition_after_a_power_cut(cluster, lab):
     (recovery,) = story["recoveries"]
     steps = [recovery[step] for step in ("detected", "fenced", "validated", "queued", "started")]
     assert steps == sorted(steps)
+    assert any("n1 is dead" in each["text"] for each in job.events("detected")), "it was left to SlurmdTimeout"
     assert story["summary"]["failures"] == 1
     assert 0 < story["summary"]["useful_share"] < 1
     assert "That suggests a checkpoint every" in cluster.sckpt("show", job.id)

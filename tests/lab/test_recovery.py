@@ -136,10 +136,10 @@ def test_alternates_are_used_as_slurm_and_the_administrator_allow(cluster):
     cluster.configure(
         ["head"], pool={"alternates": {"main": ["private", "paid", "short", rescue]}, "priority_boost": 50}
     )
-    warned = cluster.run(
-        "head", "sbatch -H -t 60 --checkpoint-pool=fast --checkpoint-partitions=private,short --wrap true", "user1"
+    cluster.warns(
+        "sbatch -H -t 60 --checkpoint-pool=fast --checkpoint-partitions=private,short --wrap true",
+        "no alternate partition could take this job",
     )
-    assert b"no alternate partition could take this job" in warned.stderr
     script = RESUMING.replace(
         "exit;", "squeue -h -j $SLURM_JOB_ID -o '%P %q %l %y [%f] [%v]'; await again-$SLURM_RESTART_COUNT; exit;"
     )
@@ -207,7 +207,7 @@ def test_a_hold_that_came_just_after_the_start_does_not_keep_the_job_from_resumi
     until(lambda: job.field("admin_comment") == stamp, job.describe)
     assert job.field("PriorityLong") != "0"
     cluster.sh("head", f"scontrol requeue {job.id}")
-    job.says("found 1", seconds=180)
+    job.says("found 1")
 
 
 def test_recovery_on_a_cluster_without_accounting(cluster):
@@ -218,8 +218,9 @@ def test_recovery_on_a_cluster_without_accounting(cluster):
         jobs = [start_on_n1(cluster) for _ in range(2)]
         fail_n1(cluster)
         for job in jobs:
-            job.says("found 1 on n", seconds=90)
+            job.says("found 1 on n")
             job.ends()
+            assert job.events("queued"), "it was left to Slurm's own delay"
     finally:
         cluster.sh("head", f"mv {settings}.kept {settings}; systemctl restart slurmctld")
 
@@ -247,7 +248,8 @@ class TestEveryRequeue:
     def test_a_finished_job_that_is_requeued_goes_on(self, shared_cluster, jobs):
         jobs["finished"].ends()
         shared_cluster.sh("head", f"scontrol requeue {jobs['finished'].id}")
-        jobs["finished"].says("count 2", seconds=90)
+        jobs["finished"].says("count 2")
+        assert jobs["finished"].events("queued"), "it was left to Slurm's own delay"
 
     def test_retry_requeues_a_failed_script_that_many_times(self, jobs):
         jobs["retry"].ends("FAILED")

@@ -114,7 +114,7 @@ def test_a_deputy_with_stale_records_purges_nothing_while_the_home_is_lost(clust
     later = cluster.submit("echo 1 > state", pool="safe")
     later.ends()
     cluster.sckpt("rm", later.id)
-    until(lambda: f"job{later.id}-" not in cluster.sh(deputy, "lvs"), "the later series to be purged", 180)
+    until(lambda: f"job{later.id}-" not in cluster.sh(deputy, "lvs"), "the later series to be purged")
     cluster.sckpt("undelete", name)
     lab.boot(home)
 

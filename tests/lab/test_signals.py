@@ -59,7 +59,7 @@ class TestSignals:
 
     def test_every_sends_it_on_a_schedule(self, shared_cluster, jobs):
         job = jobs["every"]
-        job.has(2, seconds=120)
+        job.has(2)
         shared_cluster.sh("head", f"scancel {job.id}")
         job.ends("CANCELLED")
         assert [each["reason"] for each in job.checkpoints()[:2]] == ["signal", "signal"]

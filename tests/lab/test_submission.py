@@ -81,9 +81,9 @@ class TestSubmission:
         assert "has no checkpoint volume" in shared_cluster.refusal("salloc srun --checkpoint-pool=fast true")
 
     def test_submission_warns_when_no_alternate_could_take_the_job(self, shared_cluster):
-        done = shared_cluster.run("head", "sbatch -H --checkpoint-pool=fast --nodelist=n1 --wrap true", "user1")
-        assert done.returncode == 0
-        assert b"no alternate partition could take this job" in done.stderr
+        shared_cluster.warns(
+            "sbatch -H --checkpoint-pool=fast --nodelist=n1 --wrap true", "no alternate partition could take this job"
+        )
 
 
 def test_with_every_service_stopped_other_jobs_run_and_ours_wait(cluster):

@@ -46,7 +46,7 @@ def found(job):
 
 def stall_all(jobs):
     for job in jobs:
-        job.has(1, seconds=120)
+        job.has(1)
     for job in jobs:
         job.go()
     for job in jobs:
@@ -71,7 +71,7 @@ class TestPowerCut:
             "never": submit(writing("in place", f"{APPENDING} write 1 stall")),
             "save": submit(writing("renamed", "await go; write 1; sckpt save; echo saved")),
         }
-        jobs["logs"].has(1, seconds=120)
+        jobs["logs"].has(1)
         jobs["logs"].go()
         jobs["logs"].has(2)
         stall_all([job for name, job in halfway.items() if name != "several files"])
