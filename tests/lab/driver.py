@@ -6,6 +6,7 @@ import secrets
 import shlex
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import observer
 import yaml
@@ -81,13 +82,19 @@ class Job:
     def node(self):
         return self.field("NodeList")
 
+    @property
+    def delay(self):
+        """Seconds from its last requeue until Slurm would let it start."""
+        requeued, eligible = (datetime.fromisoformat(self.field(name)) for name in ("SubmitTime", "EligibleTime"))
+        return (eligible - requeued).total_seconds()
+
     def held(self, cause):
         def is_held():
             return cause in self.field("Comment") and self.field("Reason").startswith("JobHeld")
 
         until(is_held, lambda: f"a hold for {cause!r} on {self.describe()}")
 
-    def ends(self, state="COMPLETED", seconds=PATIENCE):
+    def ends(self, state="COMPLETED"):
         """Waits until Slurm has finished the job and its series has ended."""
 
         def has_ended():
@@ -97,7 +104,7 @@ class Job:
             listed = json.loads(self.cluster.run("head", "sckpt list --deleted --json", self.user).stdout or "[]")
             return any(each["job"] == self.id and each["state"] != "active" for each in listed)
 
-        until(has_ended, lambda: f"the end of {self.describe()}", seconds)
+        until(has_ended, lambda: f"the end of {self.describe()}")
         assert self.state == state, self.describe()
 
     def checkpoints(self, state=None):
@@ -109,13 +116,13 @@ class Job:
 
         return [each for each in until(checked, "the checksums")[0] if state in (None, each["state"])]
 
-    def has(self, count, seconds=PATIENCE):
+    def has(self, count):
         """Waits for the checkpoint with this number."""
 
         def exists():
             return self.cluster.run("head", f"sckpt list {self.id}@{count}", self.user).returncode == 0
 
-        until(exists, lambda: f"checkpoint {count} of {self.describe()}", seconds)
+        until(exists, lambda: f"checkpoint {count} of {self.describe()}")
 
     def copies(self, number, stores=("store1", "store2")):
         """Waits until the checkpoint is on these stores."""
@@ -260,7 +267,7 @@ class Cluster:
     def leftovers(self):
         return {place: things for place, things in observer.look(self).leftovers.items() if things}
 
-    def keeps_its_promises(self, look=None, seconds=PATIENCE):
+    def keeps_its_promises(self, look=None, seconds=120):
         """Once it has come to rest. What one test has left broken is not held against the next."""
         began = time.monotonic()
         while found := set(checker.broken((look or self.facts)())) - _reported:

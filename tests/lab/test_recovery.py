@@ -3,6 +3,7 @@
 import pytest
 from driver import until
 
+SLURMS_OWN_DELAY = 120
 RESUMING = """
 first || { echo "found $(cat state) on $SLURMD_NODENAME"; exit; }
 echo 1 > state; sckpt save; echo ready; await never
@@ -219,8 +220,8 @@ def test_recovery_on_a_cluster_without_accounting(cluster):
         fail_n1(cluster)
         for job in jobs:
             job.says("found 1 on n")
+            assert job.delay < SLURMS_OWN_DELAY
             job.ends()
-            assert job.events("queued"), "it was left to Slurm's own delay"
     finally:
         cluster.sh("head", f"mv {settings}.kept {settings}; systemctl restart slurmctld")
 
@@ -249,7 +250,7 @@ class TestEveryRequeue:
         jobs["finished"].ends()
         shared_cluster.sh("head", f"scontrol requeue {jobs['finished'].id}")
         jobs["finished"].says("count 2")
-        assert jobs["finished"].events("queued"), "it was left to Slurm's own delay"
+        assert jobs["finished"].delay < SLURMS_OWN_DELAY
 
     def test_retry_requeues_a_failed_script_that_many_times(self, jobs):
         jobs["retry"].ends("FAILED")

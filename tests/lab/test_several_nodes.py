@@ -103,7 +103,7 @@ class TestShared:
         )
         job.has(1)
         job.go()
-        job.ends(seconds=300)
+        job.ends()
         assert "found [1 1]" in job.output
         assert [each["state"] for each in job.checkpoints()] == ["good", "passed-over"]
 

@@ -62,7 +62,8 @@ class TestSignals:
         job.has(2)
         shared_cluster.sh("head", f"scancel {job.id}")
         job.ends("CANCELLED")
-        assert [each["reason"] for each in job.checkpoints()[:2]] == ["signal", "signal"]
+        reasons = [each["reason"] for each in job.checkpoints()]
+        assert reasons[:2] == ["signal", "signal"] and set(reasons[:-1]) == {"signal"}
 
     def test_it_comes_before_the_time_limit_and_the_job_continues(self, jobs):
         job = jobs["limit"]

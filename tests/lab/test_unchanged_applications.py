@@ -40,7 +40,7 @@ def writing(writer, steps):
 
 
 def found(job):
-    job.ends(seconds=300)
+    job.ends()
     return re.search(r"found \[(.*)\] from \[(.*)\]", job.output).groups()
 
 
