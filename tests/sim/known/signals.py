@@ -1,7 +1,10 @@
-"""Signals that overlap."""
+"""Signals that overlap, or get no answer."""
 
 import asyncio
 
+import pytest
+
+from checkpoint_pool.errors import Failure
 from checkpoint_pool.model.ref import Ref
 from checkpoint_pool.rpc.user_calls import SaveJob
 from sim.journal import hears
@@ -52,3 +55,16 @@ async def a_signal_during_a_jobs_last_save_is_answered_by_it():
     await saving
     await job.finish()
     assert await asking == "1@1"
+
+
+async def a_signal_that_got_no_write_lapses_and_claims_no_later_one():
+    await boot()
+    job = await Puppet("1", signal="USR1").runs()
+    with pytest.raises(Failure, match="it wrote nothing"):
+        await (await _signalled("lapsed"))
+    await asyncio.sleep(5)
+    await job.write()
+    job.mount.has_settled = True
+    await until(lambda: job.dossier.checkpoints)
+    assert [(each.reason, each.label) for each in job.dossier.checkpoints] == [("settled", "")]
+    await job.finish()
