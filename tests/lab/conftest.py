@@ -5,6 +5,10 @@ from checkpoint_pool.lab import Lab
 pytest.register_assert_rewrite("driver")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("early") is None)
+
+
 @pytest.fixture(scope="session")
 def lab():
     lab = Lab(progress=print)

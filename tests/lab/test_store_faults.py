@@ -127,6 +127,7 @@ READING_ALL = 600
 """After a rebuild, the store reads the checkpoints of all earlier tests again."""
 
 
+@pytest.mark.early
 @pytest.mark.parametrize(
     "blow",
     ["rm catalogue*", "dd if=/dev/urandom of=catalogue.sqlite bs=4k seek=1 count=8 conv=notrunc; rm *-wal"],
@@ -151,6 +152,7 @@ def test_the_catalogue_is_rebuilt_from_the_tags(cluster, blow):
     assert "you have no series" in cluster.refusal(f"sckpt list {job.id}", "user2")
 
 
+@pytest.mark.early
 def test_a_rebuilt_series_that_has_lost_what_it_ignores_is_held_and_not_started_empty(cluster):
     job = cluster.submit(
         "first || echo again; mkdir tmp; printf 'PK\\3\\4cut short' > tmp/x.npz; echo 1 > state; await never",
