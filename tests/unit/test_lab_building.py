@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from checkpoint_pool.errors import Refused
-from checkpoint_pool.lab import cache, releases
-from checkpoint_pool.lab.debian import choose_mirror
+from checkpoint_pool.lab import cache, releases, slurm, state
+from checkpoint_pool.lab.debian import Debian, choose_mirror
+from checkpoint_pool.lab.image import Image
 from checkpoint_pool.lab.product import Product, read_tree, requirements
 
 
@@ -87,3 +88,12 @@ def test_only_some_changes_need_another_install(changed: str, reinstalls: bool) 
 def test_guests_get_the_dependencies_without_the_extras() -> None:
     assert any(each.startswith("click") for each in requirements())
     assert not any(each.startswith("pytest") for each in requirements())
+
+
+@pytest.mark.parametrize(("number", "knows_it"), [("0x160508", False), ("0x170b0a", False), ("0x180500", True)])
+def test_slurmd_waits_longer_for_systemd_where_it_has_the_setting(tmp_path, monkeypatch, number, knows_it):
+    header = tmp_path / "usr/include/slurm/slurm_version.h"
+    header.parent.mkdir(parents=True)
+    header.write_text(f"#define SLURM_VERSION_NUMBER {number}\n")
+    monkeypatch.setattr(state, "image", lambda: Image(Debian(tmp_path), tmp_path, tmp_path, tmp_path, 0))
+    assert (b"SystemdTimeout=" in slurm.files()["/etc/slurm/cgroup.conf"]) == knows_it

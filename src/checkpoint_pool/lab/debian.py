@@ -43,6 +43,12 @@ class Debian:
         """Debian 12's kernel is built without DH-HMAC-CHAP."""
         return any("CONFIG_NVME_TARGET_AUTH=y" in each.read_text() for each in self.root.glob("boot/config-*"))
 
+    @property
+    def slurm_release(self) -> tuple[int, int]:
+        header = (self.root / "usr/include/slurm/slurm_version.h").read_text()
+        year, month, _ = bytes.fromhex(header.partition("#define SLURM_VERSION_NUMBER 0x")[2][:6])
+        return year, month
+
     def python(self, *arguments: str | Path, advice: str = "") -> None:
         """Run Debian's Python outside a chroot, where it sees this machine's pip and CA settings."""
         libraries = self.root / "usr/lib/x86_64-linux-gnu"

@@ -38,14 +38,22 @@ _OUT_OF_SERVICE = {"DOWN", "DRAIN", "FAIL"}
 _NOT_YET = {"COMPLETING", "UNKNOWN", "NOT_RESPONDING", "INVALID_REG"}
 _SECONDS = 180
 # Earlier daemons read their configuration in place, and give no sign when they have finished.
-_REPLACES_ITSELF = "23.11"
+_REPLACES_ITSELF = (23, 11)
+_HAS_SYSTEMD_TIMEOUT = (24, 5)
+
+
+def _is_at_least(release: tuple[int, int]) -> bool:
+    image = state.image()
+    return image is not None and image.debian.slurm_release >= release
 
 
 def files() -> dict[str, bytes]:
     include = f"include {_DROP_IN}\n".encode()
+    # By default slurmd exits if systemd takes a second to make its scope, as it can in an emulated guest.
+    timeout = b"SystemdTimeout=60000\n" if _is_at_least(_HAS_SYSTEMD_TIMEOUT) else b""
     return {
         "/etc/slurm/slurm.conf": b"\n".join([_SLURM_CONF.encode(), state.PRODUCT_SLURM_LINES.read(), include]),
-        "/etc/slurm/cgroup.conf": b"CgroupPlugin=cgroup/v2\n",
+        "/etc/slurm/cgroup.conf": b"CgroupPlugin=cgroup/v2\n" + timeout,
     }
 
 
@@ -73,10 +81,6 @@ def _show(guest: Guest, *what: str) -> str:
 def _field(pattern: str, text: str) -> str:
     found = re.search(pattern, text)
     return found[1] if found else ""
-
-
-def _release() -> str:
-    return _field(r"(\d\d\.\d\d)", Guest(HEAD).call("scontrol", "--version").decode())
 
 
 def await_controller() -> None:
@@ -115,7 +119,7 @@ def restart(nodes: list[Host]) -> None:
 
 def reconfigure(nodes: list[Host]) -> None:
     """Return once slurmctld and the slurmd of these nodes have each replaced themselves."""
-    if _release() < _REPLACES_ITSELF:
+    if not _is_at_least(_REPLACES_ITSELF):
         restart(nodes)
         return
 
