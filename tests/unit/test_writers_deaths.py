@@ -13,8 +13,10 @@ from unit.writing import (
     several_files,
 )
 
+from checkpoint_pool.model.files import File
 from checkpoint_pool.model.units import MIB
 from checkpoint_pool.rules.blame import Death
+from checkpoint_pool.rules.burst import Burst
 
 
 @pytest.mark.parametrize("when", ["settled", "request"])
@@ -187,3 +189,15 @@ def test_a_requeue_vouches_for_nothing_that_is_unfinished_or_comes_later():
     assert job.end(KILL).detail == "model.bin was cut short: its writer was killed"
     job.put("model.bin", 3)
     assert job.end(KILL).kind == "passed-over"
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "is_whole"),
+    [("model-def.bin", 100 * MIB, True), ("model-def.bin", 300 * MIB, False), ("report.tar", 100 * MIB, False)],
+)
+def test_after_a_death_a_new_name_stands_in_only_for_its_like(name, size, is_whole):
+    before, now = Burst(()), Burst(())
+    for burst, ctime, path, large in ((before, 0, "model-abc.bin", 100 * MIB), (now, 10, name, size)):
+        burst.put(File(id=b"eval", path="eval.txt", size=100, ctime=ctime))
+        burst.put(File(id=b"large", path=path, size=large, ctime=ctime + 1))
+    assert now.is_part_of(before.shape(), until=10) != is_whole

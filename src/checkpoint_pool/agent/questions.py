@@ -32,7 +32,8 @@ class Questions:
         self._open = [each for each in self._open if not self.is_overdue(each, last_write)]
 
     def is_overdue(self, question: Question, last_write: float) -> bool:
-        return time.monotonic() - max(last_write, question.asked) > self._patience
+        """A write does not revive one that has expired."""
+        return question not in self._open or time.monotonic() - max(last_write, question.asked) > self._patience
 
     def before(self, moment: float) -> list[Question]:
         return [each for each in self._open if each.asked < moment]

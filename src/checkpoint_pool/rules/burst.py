@@ -6,6 +6,7 @@ Tallies are kept up as files change, since they are read while the volume is fro
 import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice
+from posixpath import splitext
 
 from checkpoint_pool.model.files import File
 from checkpoint_pool.model.series import Files, Shape
@@ -141,11 +142,16 @@ class Burst:
     def is_part_of(self, shape: Shape, until: float) -> bool:
         """It has kinds of file that the shape has, but less than the shape.
 
-        New kinds may stand in for missing ones, as when names hold a hash, but not those written after `until`.
+        New kinds may stand in for missing ones, as when names hold a hash, but one that was written after `until`
+        only if it looks like the missing one.
         """
         shared = sum(map(self.has_kind, shape))
         kinds = self._kinds.items() if self.newest() > until else ()
-        late = [tally for kind, tally in kinds if kind not in shape and tally.newest > until]
+        late = [
+            tally
+            for kind, tally in kinds
+            if kind not in shape and tally.newest > until and not self._replaces(kind, shape)
+        ]
         count = sum(each.count for each in shape.values()) + sum(len(each.files) for each in late)
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
         if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
@@ -153,6 +159,14 @@ class Burst:
         return any(
             (now := self.files_of(kind)).count < before.count or MIB <= before.size > now.size / 0.9
             for kind, before in shape.items()
+        )
+
+    def _replaces(self, kind: str, shape: Shape) -> bool:
+        """It has the extension and the size of a large kind that is missing."""
+        size = self._kinds[kind].size
+        return size >= MIB and any(
+            not self.has_kind(other) and splitext(other)[1] == splitext(kind)[1] and 0.9 <= before.size / size <= 1.1
+            for other, before in shape.items()
         )
 
 
