@@ -94,7 +94,7 @@ class Job:
 
         until(is_held, lambda: f"a hold for {cause!r} on {self.describe()}")
 
-    def ends(self, state="COMPLETED"):
+    def ends(self, state="COMPLETED", seconds=PATIENCE):
         """Waits until Slurm has finished the job and its series has ended."""
 
         def has_ended():
@@ -104,7 +104,7 @@ class Job:
             listed = json.loads(self.cluster.run("head", "sckpt list --deleted --json", self.user).stdout or "[]")
             return any(each["job"] == self.id and each["state"] != "active" for each in listed)
 
-        until(has_ended, lambda: f"the end of {self.describe()}")
+        until(has_ended, lambda: f"the end of {self.describe()}", seconds)
         assert self.state == state, self.describe()
 
     def checkpoints(self, state=None):
@@ -116,13 +116,13 @@ class Job:
 
         return [each for each in until(checked, "the checksums")[0] if state in (None, each["state"])]
 
-    def has(self, count):
+    def has(self, count, seconds=PATIENCE):
         """Waits for the checkpoint with this number."""
 
         def exists():
             return self.cluster.run("head", f"sckpt list {self.id}@{count}", self.user).returncode == 0
 
-        until(exists, lambda: f"checkpoint {count} of {self.describe()}")
+        until(exists, lambda: f"checkpoint {count} of {self.describe()}", seconds)
 
     def copies(self, number, stores=("store1", "store2")):
         """Waits until the checkpoint is on these stores."""
