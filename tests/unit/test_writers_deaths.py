@@ -13,10 +13,8 @@ from unit.writing import (
     several_files,
 )
 
-from checkpoint_pool.model.files import File
 from checkpoint_pool.model.units import MIB
 from checkpoint_pool.rules.blame import Death
-from checkpoint_pool.rules.burst import Burst
 
 
 @pytest.mark.parametrize("when", ["settled", "request"])
@@ -191,13 +189,32 @@ def test_a_requeue_vouches_for_nothing_that_is_unfinished_or_comes_later():
     assert job.end(KILL).kind == "passed-over"
 
 
-@pytest.mark.parametrize(
-    ("name", "size", "is_whole"),
-    [("model-def.bin", 100 * MIB, True), ("model-def.bin", 300 * MIB, False), ("report.tar", 100 * MIB, False)],
-)
-def test_after_a_death_a_new_name_stands_in_only_for_its_like(name, size, is_whole):
-    before, now = Burst(()), Burst(())
-    for burst, ctime, path, large in ((before, 0, "model-abc.bin", 100 * MIB), (now, 10, name, size)):
-        burst.put(File(id=b"eval", path="eval.txt", size=100, ctime=ctime))
-        burst.put(File(id=b"large", path=path, size=large, ctime=ctime + 1))
-    assert now.is_part_of(before.shape(), until=10) != is_whole
+@pytest.mark.parametrize("pause", [1, 20])
+@pytest.mark.parametrize("names", [["best.pt"], ["export/model.pt"], ["model-best.pt"], ["best.pt", "final.pt"]])
+def test_a_copy_of_the_model_does_not_complete_a_save_whose_writer_was_killed(names, pause):
+    job = Job()
+    job.put("optimizer.pt", 1, size=400 * MIB)
+    job.put("model.pt", 1, size=100 * MIB)
+    job.wait(15)
+    job.put("optimizer.pt", 2, size=400 * MIB)
+    job.die(KILL)
+    job.wait(pause)
+    for name in names:
+        job.put(name, "copy", size=100 * MIB, pid=2)
+    job.wait(30)
+    assert len(job.snapshots) == 1
+
+
+@pytest.mark.parametrize(("size", "growth"), [(100 * MIB, 0), (100 * MIB, 50 * MIB), (5000, 0)])
+@pytest.mark.parametrize("name", ["model-{}.bin", "model.{}", "model_lr0.01_{}", "{}/weights"])
+def test_saves_with_a_hash_in_their_name_are_kept_though_a_helper_fails_each_time(name, size, growth):
+    job = Job()
+    hashes = ["3fa9c07e", "b81d44f2", "90417725", "ecafbd1a", "0c5e6b7d"]
+    for turn, digest in enumerate(hashes):
+        job.put("eval.txt", turn, size=100, pid=2)
+        if turn:
+            job.die(EXIT_255, pid=2)
+            job.wait(0.2)
+        job.put(name.format(digest), turn, size=size + turn * growth)
+        job.wait(600)
+    assert len(job.snapshots) == len(hashes)

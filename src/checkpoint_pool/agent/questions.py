@@ -10,6 +10,8 @@ class Question:
     asked: float
     label: str
     answer: asyncio.Future[int] = field(default_factory=asyncio.Future)
+    ignored: bool = False
+    """It expired before the job wrote anything."""
 
 
 class Questions:
@@ -29,7 +31,9 @@ class Questions:
 
     def expire(self, last_write: float) -> None:
         """Also those for which nobody waits, as when the signal could not be sent."""
-        self._open = [each for each in self._open if not self.is_overdue(each, last_write)]
+        for question in [each for each in self._open if self.is_overdue(each, last_write)]:
+            question.ignored = last_write <= question.asked
+            self._open.remove(question)
 
     def is_overdue(self, question: Question, last_write: float) -> bool:
         """A write does not revive one that has expired."""

@@ -165,7 +165,7 @@ class Saver:
                 return self._newest
             if self.over or self._questions.is_overdue(question, last):
                 waited = show_time(time.monotonic() - question.asked)
-                if last > question.asked:
+                if last > question.asked and not question.ignored:
                     raise Refused(self._obstacle or f"the snapshot of its write was not finished in {waited}")
                 raise Refused(f"it wrote nothing in {waited}")
             await asyncio.wait([question.answer], timeout=1)

@@ -6,7 +6,6 @@ Tallies are kept up as files change, since they are read while the volume is fro
 import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice
-from posixpath import splitext
 
 from checkpoint_pool.model.files import File
 from checkpoint_pool.model.series import Files, Shape
@@ -17,11 +16,16 @@ from checkpoint_pool.rules.globs import Globs
 MOST_KINDS = 64
 
 _DIGITS = re.compile(r"[0-9]+")
+_HASH_IN_KIND = re.compile(r"(?<![A-Za-z#])[#a-f]+(?![A-Za-z#])")
 
 
 def kind_of(path: str) -> str:
     """Files whose paths differ only in their digits are of one kind."""
     return _DIGITS.sub("#", path if path.isprintable() else printable(path))
+
+
+def _without_hashes(kind: str) -> str:
+    return _HASH_IN_KIND.sub("#", kind)
 
 
 class _Tally:
@@ -143,14 +147,15 @@ class Burst:
         """It has kinds of file that the shape has, but less than the shape.
 
         New kinds may stand in for missing ones, as when names hold a hash, but one that was written after `until`
-        only if it looks like the missing one.
+        only if a hash is all that sets it apart.
         """
         shared = sum(map(self.has_kind, shape))
         kinds = self._kinds.items() if self.newest() > until else ()
+        missing = {_without_hashes(kind) for kind in shape if kinds and not self.has_kind(kind)}
         late = [
             tally
             for kind, tally in kinds
-            if kind not in shape and tally.newest > until and not self._replaces(kind, shape)
+            if kind not in shape and tally.newest > until and _without_hashes(kind) not in missing
         ]
         count = sum(each.count for each in shape.values()) + sum(len(each.files) for each in late)
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
@@ -159,14 +164,6 @@ class Burst:
         return any(
             (now := self.files_of(kind)).count < before.count or MIB <= before.size > now.size / 0.9
             for kind, before in shape.items()
-        )
-
-    def _replaces(self, kind: str, shape: Shape) -> bool:
-        """It has the extension and the size of a large kind that is missing."""
-        size = self._kinds[kind].size
-        return size >= MIB and any(
-            not self.has_kind(other) and splitext(other)[1] == splitext(kind)[1] and 0.9 <= before.size / size <= 1.1
-            for other, before in shape.items()
         )
 
 
