@@ -190,11 +190,11 @@ def test_a_requeue_vouches_for_nothing_that_is_unfinished_or_comes_later():
 
 
 @pytest.mark.parametrize("pause", [1, 20])
-@pytest.mark.parametrize("names", [["best.pt"], ["export/model.pt"], ["model-best.pt"], ["best.pt", "final.pt"]])
+@pytest.mark.parametrize("names", [["best.pt"], ["export/model_a.pt"], ["model_b.pt"], ["best.pt", "final.pt"]])
 def test_a_copy_of_the_model_does_not_complete_a_save_whose_writer_was_killed(names, pause):
     job = Job()
     job.put("optimizer.pt", 1, size=400 * MIB)
-    job.put("model.pt", 1, size=100 * MIB)
+    job.put("model_a.pt", 1, size=100 * MIB)
     job.wait(15)
     job.put("optimizer.pt", 2, size=400 * MIB)
     job.die(KILL)
@@ -205,8 +205,25 @@ def test_a_copy_of_the_model_does_not_complete_a_save_whose_writer_was_killed(na
     assert len(job.snapshots) == 1
 
 
+@pytest.mark.parametrize("pause", [1, 20])
+@pytest.mark.parametrize(("unwritten", "size"), [("state.json", 100), ("head.pt", 40 * MIB)])
+def test_late_files_with_a_hash_make_up_only_for_their_namesakes(unwritten, size, pause):
+    job = Job()
+    job.put("samples/3fa9c07e.png", 1, size=50_000, pid=2)
+    job.put("model.pt", 1, size=400 * MIB)
+    job.put(unwritten, 1, size=size)
+    job.wait(15)
+    job.put("model.pt", 2, size=400 * MIB)
+    job.die(KILL)
+    job.wait(pause)
+    for digest in ("b81d44f2", "ecafbd1a"):
+        job.put(f"samples/{digest}.png", 2, size=50_000, pid=2)
+    job.wait(30)
+    assert len(job.snapshots) == 1
+
+
 @pytest.mark.parametrize(("size", "growth"), [(100 * MIB, 0), (100 * MIB, 50 * MIB), (5000, 0)])
-@pytest.mark.parametrize("name", ["model-{}.bin", "model.{}", "model_lr0.01_{}", "{}/weights"])
+@pytest.mark.parametrize("name", ["model-{}.bin", "model.{}", "model_lr0.01_{}", "{}/weights", "state{}.bin"])
 def test_saves_with_a_hash_in_their_name_are_kept_though_a_helper_fails_each_time(name, size, growth):
     job = Job()
     hashes = ["3fa9c07e", "b81d44f2", "90417725", "ecafbd1a", "0c5e6b7d"]

@@ -16,7 +16,7 @@ from checkpoint_pool.rules.globs import Globs
 MOST_KINDS = 64
 
 _DIGITS = re.compile(r"[0-9]+")
-_HASH_IN_KIND = re.compile(r"(?<![A-Za-z#])[#a-f]+(?![A-Za-z#])")
+_HASH_IN_KIND = re.compile(r"[a-f]*#[#a-f]*")
 
 
 def kind_of(path: str) -> str:
@@ -24,8 +24,14 @@ def kind_of(path: str) -> str:
     return _DIGITS.sub("#", path if path.isprintable() else printable(path))
 
 
-def _without_hashes(kind: str) -> str:
-    return _HASH_IN_KIND.sub("#", kind)
+def _without_hashes(shape: Shape) -> Shape:
+    """Kinds that differ only in a hash, added up."""
+    merged: Shape = {}
+    for kind, files in shape.items():
+        name = _HASH_IN_KIND.sub("#", kind)
+        known = merged.get(name, Files(0, 0))
+        merged[name] = Files(known.count + files.count, known.size + files.size)
+    return merged
 
 
 class _Tally:
@@ -146,24 +152,20 @@ class Burst:
     def is_part_of(self, shape: Shape, until: float) -> bool:
         """It has kinds of file that the shape has, but less than the shape.
 
-        New kinds may stand in for missing ones, as when names hold a hash, but one that was written after `until`
-        only if a hash is all that sets it apart.
+        New kinds may stand in for any missing ones, but those written after `until` only for their namesakes with
+        another hash.
         """
         shared = sum(map(self.has_kind, shape))
-        kinds = self._kinds.items() if self.newest() > until else ()
-        missing = {_without_hashes(kind) for kind in shape if kinds and not self.has_kind(kind)}
-        late = [
-            tally
-            for kind, tally in kinds
-            if kind not in shape and tally.newest > until and _without_hashes(kind) not in missing
-        ]
+        kinds = self._kinds if self.newest() > until else {}
+        late = [tally for kind, tally in kinds.items() if kind not in shape and tally.newest > until]
         count = sum(each.count for each in shape.values()) + sum(len(each.files) for each in late)
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
         if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
             return False
+        now = _without_hashes({kind: self.files_of(kind) for kind in (*shape, *kinds)})
         return any(
-            (now := self.files_of(kind)).count < before.count or MIB <= before.size > now.size / 0.9
-            for kind, before in shape.items()
+            now[kind].count < before.count or MIB <= before.size > now[kind].size / 0.9
+            for kind, before in _without_hashes(shape).items()
         )
 
 
