@@ -222,6 +222,17 @@ def test_what_a_slow_reader_has_not_taken_stays_with_the_sender(key):
     assert asyncio.run(main()) < 1 << 20
 
 
+def test_a_reply_that_outlives_its_connection_finds_it_lost(key):
+    async def reply_late():
+        async with serving(key) as (_, peer), peer.converse(Echo("bye")) as channel:
+            while await channel.read():
+                pass
+        await channel.send("late")
+
+    with pytest.raises(Unavailable, match="lost the connection to store1"):
+        asyncio.run(reply_late())
+
+
 def test_blobs_pass_up_to_their_limit(key):
     async def main(blob):
         async with serving(key) as (_, peer), peer.converse(Reverse()) as channel:

@@ -21,6 +21,7 @@ class Channel:
         self._reader, self._writer, self._longest = reader, writer, longest
         self.peer = peer
         self.sent = 0
+        self._is_closed = False
 
     def credentials(self) -> tuple[int, int, int]:
         """The pid, uid and gid of the process at the other end of a Unix socket."""
@@ -45,6 +46,8 @@ class Channel:
 
     async def write(self, data: bytes) -> None:
         with self._talking():
+            if self._is_closed:  # asyncio's TLS transport would raise AttributeError.
+                raise BrokenPipeError("it is closed")
             self.sent += len(data)
             self._writer.write(data)
             await self._writer.drain()
@@ -99,6 +102,7 @@ class Channel:
             await asyncio.wait_for(self.read(), limit)
 
     def close(self) -> None:
+        self._is_closed = True
         self._writer.close()
 
 
