@@ -43,11 +43,13 @@ def test_a_killed_prolog_or_epilog_leaves_no_drain_and_no_hold(cluster):
 
 def test_a_cancel_during_prolog_races_one_jobs_end_and_anothers_start(cluster):
     ending = cluster.submit("echo ending > state; sckpt save; echo ready; await go", "--nodelist=n1")
+    cancelled = cluster.submit("echo ran", "--nodelist=n1", "--hold")
+    starting = cluster.submit("ls; echo starting > state; sckpt save", "--nodelist=n1", "--hold", user="user2")
     ending.says("ready")
+    # Both start at once, since no job is admitted to a node whose agent has been silent for 20 s.
     with stalled(cluster, "n1"):
-        cancelled = cluster.submit("echo ran", "--nodelist=n1")
+        cluster.sh("head", f"scontrol release {cancelled.id},{starting.id}")
         hook(cluster, "n1", f"Prolog.{cancelled.id}")
-        starting = cluster.submit("ls; echo starting > state; sckpt save", "--nodelist=n1", user="user2")
         hook(cluster, "n1", f"Prolog.{starting.id}")
         cluster.sh("head", f"scancel {cancelled.id}")
         ending.go()
