@@ -16,6 +16,26 @@ def stalled(cluster, host, service="agent"):
         cluster.sh(host, f"systemctl kill --signal=CONT --kill-whom=main sckpt-{service}")
 
 
+@contextmanager
+def stalled_in_prolog(cluster, *held):
+    """The agent on n1 stops only once the jobs are admitted, since a job is turned back from a silent one."""
+    ours, gates = "/usr/local/lib/checkpoint-pool/hooks/prolog", "/run/prolog-gates"
+    waiting = f'#!/bin/sh\n: > {gates}/$SLURM_JOB_ID; while [ -e {gates} ]; do sleep 0.3; done; exec "$0"\n'
+    cluster.sh("n1", f"mkdir {gates}; mv {ours} {ours}.real; install /dev/stdin {ours}", input=waiting.encode())
+    try:
+        try:
+            ids = {job.id for job in held}
+            cluster.sh("head", f"scontrol release {','.join(ids)}")
+            until(lambda: set(cluster.sh("n1", f"ls {gates}").split()) == ids, "the jobs' admission")
+        finally:
+            cluster.sh("n1", f"mv {ours}.real {ours}")
+        with stalled(cluster, "n1"):
+            cluster.sh("n1", f"rm -r {gates}")
+            yield
+    finally:
+        cluster.sh("n1", f"rm -rf {gates}")
+
+
 def hook(cluster, node, name):
     """Waits until it runs, and gives its process."""
     mark = until(lambda: cluster.sh(node, f"ls /run/checkpoint-pool/hooks | grep ^{name}; true"), f"the {name}")
@@ -28,8 +48,8 @@ def test_a_killed_prolog_or_epilog_leaves_no_drain_and_no_hold(cluster):
         cluster.sh("n1", f"kill -9 {hook(cluster, 'n1', name)}")
         until(lambda: cluster.node_states()["n1"].startswith("drain"), "Slurm to drain the node")
 
-    with stalled(cluster, "n1"):
-        job = cluster.submit("echo 1 > state; sckpt save; echo 2 > state; echo ready; await go", "--nodelist=n1")
+    job = cluster.submit("echo 1 > state; sckpt save; echo 2 > state; echo ready; await go", "--nodelist=n1", "--hold")
+    with stalled_in_prolog(cluster, job):
         kill("Prolog")
     job.says("ready")
     with stalled(cluster, "n1"):
@@ -46,9 +66,7 @@ def test_a_cancel_during_prolog_races_one_jobs_end_and_anothers_start(cluster):
     cancelled = cluster.submit("echo ran", "--nodelist=n1", "--hold")
     starting = cluster.submit("ls; echo starting > state; sckpt save", "--nodelist=n1", "--hold", user="user2")
     ending.says("ready")
-    # Both start at once, since no job is admitted to a node whose agent has been silent for 20 s.
-    with stalled(cluster, "n1"):
-        cluster.sh("head", f"scontrol release {cancelled.id},{starting.id}")
+    with stalled_in_prolog(cluster, cancelled, starting):
         hook(cluster, "n1", f"Prolog.{cancelled.id}")
         hook(cluster, "n1", f"Prolog.{starting.id}")
         cluster.sh("head", f"scancel {cancelled.id}")
