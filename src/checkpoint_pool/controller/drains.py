@@ -18,6 +18,7 @@ class Drains:
         self._world, self._slurm = world, world.slurm
 
     async def hook_killed(self, call: HookKilled) -> bool:
+        began = time.time() - call.age
         ours = str(places.LIBRARY / "hooks" / call.hook.lower())
         hooks = [
             value.strip() for name, value in (await self._slurm.settings()).items() if name.split("[")[0] == call.hook
@@ -25,13 +26,15 @@ class Drains:
         # In a chain it was the site's hook that failed. Epilogs after ours were skipped, and may be needed.
         if ours not in (hooks if call.hook == "Prolog" else hooks[-1:]):
             return True
-        began = time.time() - call.age
         reason, drained = await self._slurm.drain_of(call.node)
         if call.hook == "Prolog" and not await self._release(call.job):
             return False
-        # A drain keeps its first time, so one that a site's hook has caused before is told from ours.
-        if reason != f"{call.hook} error" or not -CLOCK_SLACK <= drained - began <= LONGEST_HOOK:
+        if reason != f"{call.hook} error" or drained - began > LONGEST_HOOK:
             return bool(reason)
+        # A drain keeps its first time, so one that a site's hook has caused before is told from ours.
+        # Ours seems older too if the call was slow to arrive, so the agent is to ask again.
+        if drained - began < -CLOCK_SLACK:
+            return False
         await self._slurm.undrain(call.node)
         log.warning("%s is back in service: the %s of job %d was killed there", call.node, call.hook, call.job)
         self._world.wake()
