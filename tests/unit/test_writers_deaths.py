@@ -222,6 +222,22 @@ def test_late_files_with_a_hash_make_up_only_for_their_namesakes(unwritten, size
     assert len(job.snapshots) == 1
 
 
+@pytest.mark.parametrize("late", [[], ["notes.txt"], ["a4.pt"]])
+def test_more_files_of_one_kind_do_not_make_up_for_another(late):
+    job = Job()
+    for name in ("a1.pt", "b1.pt"):
+        job.put(name, 1, size=100 * MIB)
+    job.wait(15)
+    for name in ("a2.pt", "a3.pt"):
+        job.put(name, 2, size=100 * MIB)
+    job.die(KILL)
+    job.wait(1)
+    for name in late:
+        job.put(name, 2, size=100, pid=2)
+    job.wait(30)
+    assert len(job.snapshots) == 1
+
+
 @pytest.mark.parametrize(("size", "growth"), [(100 * MIB, 0), (100 * MIB, 50 * MIB), (5000, 0)])
 @pytest.mark.parametrize("name", ["model-{}.bin", "model.{}", "model_lr0.01_{}", "{}/weights", "state{}.bin"])
 def test_saves_with_a_hash_in_their_name_are_kept_though_a_helper_fails_each_time(name, size, growth):

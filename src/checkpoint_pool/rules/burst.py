@@ -162,11 +162,14 @@ class Burst:
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
         if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
             return False
-        now = _without_hashes({kind: self.files_of(kind) for kind in (*shape, *kinds)})
-        return any(
-            now[kind].count < before.count or MIB <= before.size > now[kind].size / 0.9
-            for kind, before in _without_hashes(shape).items()
-        )
+        lacking = {kind: before for kind, before in shape.items() if _is_less(self.files_of(kind), before)}
+        new = (kind for kind in kinds if kind not in shape)
+        now = _without_hashes({kind: self.files_of(kind) for kind in (*lacking, *new)})
+        return any(_is_less(now[kind], before) for kind, before in _without_hashes(lacking).items())
+
+
+def _is_less(now: Files, before: Files) -> bool:
+    return now.count < before.count or MIB <= before.size > now.size / 0.9
 
 
 def _size(file: File) -> int:
