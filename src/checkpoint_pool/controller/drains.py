@@ -32,8 +32,11 @@ class Drains:
         if reason != f"{call.hook} error" or drained - began > LONGEST_HOOK:
             return bool(reason)
         # A drain keeps its first time, so one that a site's hook has caused before is told from ours.
-        # Ours seems older too if the call was slow to arrive, so the agent is to ask again.
-        if drained - began < -CLOCK_SLACK:
+        # Ours seems older too, by as long as the call took to arrive, and then the agent is to ask again.
+        if began - drained > CLOCK_SLACK:
+            return began - drained > CLOCK_SLACK + call.limit
+        # An administrator may have drained the node while the job was released.
+        if await self._slurm.drain_of(call.node) != (reason, drained):
             return False
         await self._slurm.undrain(call.node)
         log.warning("%s is back in service: the %s of job %d was killed there", call.node, call.hook, call.job)
