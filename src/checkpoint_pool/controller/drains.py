@@ -9,6 +9,8 @@ from checkpoint_pool.rpc.controller_calls import HookKilled
 
 CLOCK_SLACK = 2
 LONGEST_HOOK = 1000
+SLOWEST_CALL = 65
+"""By then the agent has given up on the call, and asks again whatever the reply."""
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class Drains:
         # A drain keeps its first time, so one that a site's hook has caused before is told from ours.
         # Ours seems older too, by as long as the call took to arrive, and then the agent is to ask again.
         if began - drained > CLOCK_SLACK:
-            return began - drained > CLOCK_SLACK + call.limit
+            return began - drained > SLOWEST_CALL
         # An administrator may have drained the node while the job was released.
         if await self._slurm.drain_of(call.node) != (reason, drained):
             return False
