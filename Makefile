@@ -22,7 +22,7 @@ demo: $(BIN)/sckpt
 	$(BIN)/sckpt lab demo
 
 test: check test-unit test-shim test-monitoring
-	$(IN_LAB) tests/lab -m story
+	$(IN_LAB) --exitfirst tests/lab -m story
 
 check: $(BIN)/sckpt system
 	$(BIN)/ruff check

@@ -88,7 +88,6 @@ class TestSmallPools:
         job.ends("CANCELLED")
         small.sckpt("rm", "--now", job.id, user="user2")
 
-    @pytest.mark.story
     def test_one_user_floods_the_pool_and_anothers_job_and_checkpoints_survive(self, small):
         small.sh("store2", "dmesg --clear")
         victim = small.submit(

@@ -2,12 +2,9 @@
 
 import json
 
-import pytest
-
 DRILL = "sckpt drill --pool fast --user user2 --large 8M --small 200"
 
 
-@pytest.mark.story
 def test_a_drill_proves_recovery_and_touches_no_other_job(cluster):
     other = cluster.submit("echo ready; await never", "--nodelist=n1")
     other.says("ready")

@@ -6,7 +6,6 @@ from driver import until
 SAVE_THEN_WRITE = "echo saved > state; sckpt save; echo later > state; echo ready; "
 
 
-@pytest.mark.story
 class TestJobsSideBySide:
     @pytest.fixture(scope="class")
     @classmethod

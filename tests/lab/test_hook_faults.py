@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 
-import pytest
 from driver import until
 
 
@@ -42,7 +41,6 @@ def hook(cluster, node, name):
     return mark.strip().rpartition(".")[2]
 
 
-@pytest.mark.story
 def test_a_killed_prolog_or_epilog_leaves_no_drain_and_no_hold(cluster):
     def kill(name):
         cluster.sh("n1", f"kill -9 {hook(cluster, 'n1', name)}")

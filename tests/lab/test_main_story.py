@@ -57,7 +57,6 @@ def test_a_job_resumes_on_the_spare_partition_after_a_power_cut(cluster, lab):
     assert "n2" not in [each["probe"]["node"] for each in job.events("probe")]
 
 
-@pytest.mark.story
 def test_a_corrupt_newest_checkpoint_falls_back_and_none_good_holds_the_job(cluster):
     script = """
     if first; then for step in 1 2; do echo "step $step" > state$step; sckpt save; done; echo saved; await never; fi
@@ -84,7 +83,6 @@ def test_a_corrupt_newest_checkpoint_falls_back_and_none_good_holds_the_job(clus
     until(lambda: f"job {hopeless.id}: held" in cluster.mail(), "mail about the hold")
 
 
-@pytest.mark.story
 def test_writes_go_on_when_one_of_two_paths_is_cut(cluster, lab):
     job = cluster.submit(
         """

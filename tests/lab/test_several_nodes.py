@@ -132,7 +132,6 @@ class TestShared:
 
 
 class TestPerNode:
-    @pytest.mark.story
     def test_a_node_dies_during_a_group_snapshot_and_no_mixed_group_is_offered(self, cluster, lab):
         job = cluster.submit(
             EACH

@@ -10,7 +10,6 @@ echo ready; await never
 SIGNAL = "--checkpoint-signal=B:USR1"
 
 
-@pytest.mark.story
 class TestSignals:
     @pytest.fixture(scope="class")
     @classmethod

@@ -4,7 +4,6 @@ import pytest
 from driver import until
 
 
-@pytest.mark.story
 def test_with_the_store_down_save_fails_and_new_jobs_wait(cluster):
     running = cluster.submit(
         """

@@ -4,7 +4,6 @@ import pytest
 from driver import until
 
 
-@pytest.mark.story
 class TestSubmission:
     @pytest.mark.parametrize("command", ["sbatch", "salloc", "srun"])
     def test_help_lists_the_options(self, shared_cluster, command):

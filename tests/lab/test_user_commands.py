@@ -15,7 +15,6 @@ echo 2 > second; sckpt save; echo 3 > second; sckpt save
 COUNTING = 'echo "count $(cat count) from [$CHECKPOINT_RESTORED]"; echo $(($(cat count) + 1)) > count\n'
 
 
-@pytest.mark.story
 class TestCommands:
     @pytest.fixture(scope="class")
     @classmethod
@@ -24,6 +23,7 @@ class TestCommands:
         job.ends()
         return job
 
+    @pytest.mark.story
     def test_get_keeps_names_modes_times_links_and_holes(self, shared_cluster, job):
         copy = f"/var/tmp/copy-{job.id}"
         script = (
@@ -90,7 +90,6 @@ class TestCommands:
 
 
 class TestAcrossJobs:
-    @pytest.mark.story
     def test_jobs_of_one_name_take_turns_and_go_on_from_each_other(self, shared_cluster):
         name = f"model-{secrets.token_hex(3)}"
         option = f"--checkpoint-name={name}"
