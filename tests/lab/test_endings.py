@@ -4,6 +4,8 @@ import pytest
 from driver import until
 
 SAVE_THEN_WRITE = "echo saved > state; sckpt save; echo later > state; echo ready; "
+# They wait, since amid the other jobs' starts a freeze on an emulated store can outlast its limit.
+EIGHT_SAVES = 'set -e; await go; for step in {1..8}; do echo $step > state; sckpt save --label "step $step"; done'
 
 
 class TestJobsSideBySide:
@@ -12,14 +14,16 @@ class TestJobsSideBySide:
     def jobs(cls, shared_cluster):
         def submit(body, *options, **more):
             # On a busy node a first write can settle before its save begins, and would take the first number.
-            return shared_cluster.submit(body, "--checkpoint-when=request", *options, **more)
+            job = shared_cluster.submit(body, "--checkpoint-when=request", *options, **more)
+            (job.task(7) if "--array=3,7" in options else job).started()
+            return job
 
         return {
             "TIMEOUT": submit(SAVE_THEN_WRITE + "await never", "--time=10"),
             "COMPLETED": submit(SAVE_THEN_WRITE),
             "FAILED": submit(SAVE_THEN_WRITE + "exit 3"),
             "CANCELLED": submit(SAVE_THEN_WRITE + "await never"),
-            "eight": submit('for step in {1..8}; do echo $step > state; sckpt save --label "step $step"; done'),
+            "eight": submit(EIGHT_SAVES),
             "array": submit("echo $SLURM_ARRAY_TASK_ID > state; sckpt save", "--array=3,7"),
             "brief": submit("echo brief > state; sckpt save", "--checkpoint-expire=4s"),
             "user1": submit("echo one > state; sckpt save; echo $PWD; await go", "--nodelist=n3", "-pspare"),
@@ -39,6 +43,7 @@ class TestJobsSideBySide:
 
     def test_eight_saves_leave_five(self, shared_cluster, jobs):
         job = jobs["eight"]
+        job.go()
         job.ends()
         until(lambda: len(job.checkpoints()) == 5, job.describe)
         assert [(each["ref"], each["label"]) for each in job.checkpoints()] == [
