@@ -54,14 +54,26 @@ def stall_all(jobs):
 
 
 @pytest.mark.story
+def test_a_power_cut_halfway_through_a_write_in_place_gives_the_finished_one_before(cluster, lab):
+    job = cluster.submit(writing("in place", "write 1; await go; write 2 stall"), "--exclude=n2")
+    stall_all([job])
+
+    lab.kill("n1")
+
+    assert found(job) == ("1 1", "1")
+    assert job.checkpoints("good")[0]["reason"] == "settled"
+
+
 class TestPowerCut:
+    OTHER_WRITERS = ("renamed", "several files", "mmap")
+
     @pytest.fixture(scope="class")
     @classmethod
     def jobs(cls, shared_cluster):
         def submit(body):
             return shared_cluster.submit(body, "--exclude=n2").started()
 
-        halfway = {name: submit(writing(name, "write 1; await go; write 2 stall")) for name in WRITERS}
+        halfway = {name: submit(writing(name, "write 1; await go; write 2 stall")) for name in cls.OTHER_WRITERS}
         jobs = {
             "logs": submit(
                 writing(
@@ -85,7 +97,7 @@ class TestPowerCut:
         shared_cluster.lab.kill("n1")
         return halfway | jobs
 
-    @pytest.mark.parametrize("writer", WRITERS)
+    @pytest.mark.parametrize("writer", OTHER_WRITERS)
     def test_halfway_through_a_write_it_is_the_finished_one_before(self, jobs, writer):
         assert found(jobs[writer]) == ("1 1", "1")
         assert jobs[writer].checkpoints("good")[0]["reason"] == "settled"
