@@ -25,6 +25,8 @@ from checkpoint_pool.lab.topology import CONTROL, Host
 
 DATA_DISKS = ("/dev/vdb", "/dev/vdc")
 PATIENCE_SECONDS = 300
+SET_UP_SECONDS = 900
+"""Seven emulated guests at once, on a host that is itself a busy guest, can need over five minutes for a step."""
 # A Python that was built to run on any kernel, such as conda's, lacks these calls.
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
@@ -123,7 +125,7 @@ class Guest:
 
     def call(self, *argv: str, stdin: bytes = b"") -> bytes:
         """The output of a command of root's that must succeed."""
-        done = self.run(argv, stdin=stdin)
+        done = self.run(argv, stdin=stdin, timeout=SET_UP_SECONDS)
         if done.returncode != 0:
             raise Failure(
                 f"`{shlex.join(argv)}` failed on {self.host.name} with status {done.returncode}:\n"
