@@ -238,6 +238,19 @@ def test_more_files_of_one_kind_do_not_make_up_for_another(late):
     assert len(job.snapshots) == 1
 
 
+def test_a_save_whose_hashes_are_of_one_kind_is_kept_after_a_helpers_failure():
+    job = Job()
+    for turn, hashes in enumerate([("3fa9", "b81d"), ("7fa2", "1fa5")]):
+        job.put("config.json", turn, size=100)
+        job.put("plot.png", turn, size=100, pid=2 + turn)
+        job.die(EXIT_255, pid=2 + turn)
+        job.wait(0.2)
+        for digest in hashes:
+            job.put(f"shard-{digest}.pt", turn, size=100 * MIB)
+        job.wait(15)
+    assert len(job.snapshots) == 2
+
+
 @pytest.mark.parametrize(("size", "growth"), [(100 * MIB, 0), (100 * MIB, 50 * MIB), (5000, 0)])
 @pytest.mark.parametrize("name", ["model-{}.bin", "model.{}", "model_lr0.01_{}", "{}/weights", "state{}.bin"])
 def test_saves_with_a_hash_in_their_name_are_kept_though_a_helper_fails_each_time(name, size, growth):

@@ -162,10 +162,18 @@ class Burst:
         size = 0.9 * sum(each.size for each in shape.values()) + sum(each.size for each in late)
         if not shared or (shared + len(late) < len(self._kinds) and len(self) >= count and self.size >= size):
             return False
-        lacking = {kind: before for kind, before in shape.items() if _is_less(self.files_of(kind), before)}
+        # A surplus from before `until` makes up for nothing. A later one may come of two hashes that are of one kind.
+        weighed = {
+            kind: before
+            for kind, before in shape.items()
+            if _is_less(self.files_of(kind), before) or self._is_all_after(kind, until)
+        }
         new = (kind for kind in kinds if kind not in shape)
-        now = _without_hashes({kind: self.files_of(kind) for kind in (*lacking, *new)})
-        return any(_is_less(now[kind], before) for kind, before in _without_hashes(lacking).items())
+        now = _without_hashes({kind: self.files_of(kind) for kind in (*weighed, *new)})
+        return any(_is_less(now[kind], before) for kind, before in _without_hashes(weighed).items())
+
+    def _is_all_after(self, kind: str, ctime: float) -> bool:
+        return all(file.ctime > ctime for file in self._kinds[kind].files.values())
 
 
 def _is_less(now: Files, before: Files) -> bool:
