@@ -192,7 +192,7 @@ class Attachment:
         record = self.record
         if self.in_use:
             outage = show_time(time.monotonic() - self._reached)
-            cause = f"{record.node} has had no path to {self._part.far_end} for {outage}"
+            cause = f"{record.node} has had no path to {self._part.silent_end()} for {outage}"
             await self._host.cluster.controller.ask(Stranded(record.series.claim, record.run.restarts, cause))
         else:
             self.give_up()

@@ -60,6 +60,10 @@ class Part(ABC):
         """Some of what the job can read or write is out of reach."""
         return not self.is_reachable()
 
+    def silent_end(self) -> str:
+        """The host for which a stalled job waits."""
+        return self.far_end
+
     def is_disconnected(self) -> bool:
         """For good, so that there is nothing to wait for."""
         return False

@@ -69,6 +69,9 @@ class Volume(Part):
     def is_stalled(self) -> bool:
         return not nvme.is_reachable(*(each.name for each in self._mounts.values()))
 
+    def silent_end(self) -> str:
+        return next((each.store for each in self._mounts.values() if not nvme.is_reachable(each.name)), self.far_end)
+
     def is_disconnected(self) -> bool:
         return not nvme.connections(self._export.name)
 
